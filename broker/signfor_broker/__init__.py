@@ -1,0 +1,1 @@
+"""The broker: rules, store, dispatch, routes and API."""
