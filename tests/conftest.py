@@ -53,3 +53,11 @@ def rig(bare_rig, request):
     """A rig with a running broker. `@pytest.mark.broker(window=1)` changes its settings."""
     mark = request.node.get_closest_marker("broker")
     return bare_rig.start(*mark.args, **mark.kwargs) if mark else bare_rig.start()
+
+
+@pytest.fixture
+def team(rig):
+    """The rig, with the mailboxes `lead`, `qa` and `docs`."""
+    for name in ("lead", "qa", "docs"):
+        rig.register(name)
+    return rig

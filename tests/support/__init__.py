@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from tests.support.rig import REPO, SIGNFOR, Reply, Result, Rig, eventually, free_port
+from tests.support.rig import REPO, SIGNFOR, Reply, Result, Rig, eventually, free_port, ids
 
 __all__ = [
     "CALLER_ENV",
@@ -14,6 +14,7 @@ __all__ = [
     "Rig",
     "eventually",
     "free_port",
+    "ids",
     "in_ci",
     "need",
 ]

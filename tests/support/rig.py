@@ -38,6 +38,10 @@ def eventually(check, *, timeout=PATIENCE, what=None, interval=0.05):
         time.sleep(interval)
 
 
+def ids(receipts):
+    return [receipt["message_id"] for receipt in receipts]
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -74,6 +78,13 @@ class Reply:
         """The JSON of a response that must have succeeded."""
         assert 200 <= self.status < 300, f"{self.status}: {self.text[:2000]}"
         return self.json
+
+    def error(self, status):
+        """The error of a response that must have failed with this status, and said why in full."""
+        assert self.status == status, f"{self.status}: {self.text[:2000]}"
+        error = self.json["error"]
+        assert all(error[part] for part in ("code", "fact", "consequence", "action")), error
+        return error
 
 
 class UnixConnection(http.client.HTTPConnection):
