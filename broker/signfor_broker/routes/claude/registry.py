@@ -1,0 +1,152 @@
+"""Claude Code's list of its sessions: one JSON file for each process, in `<config>/sessions`."""
+
+import glob
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from signfor_broker.routes.base import Binding
+from signfor_broker.routes.records import distinct_folders
+
+FRESH_FOR = 0.25
+
+
+class Session(Struct, frozen=True, rename="camel"):
+    """A registry entry. The process stays the same for life; the rest changes with /clear and /rename."""
+
+    pid: int
+    proc_start: str
+    session_id: Annotated[str, Meta(pattern=r"\A[\w-]+\Z")]
+    cwd: str = ""
+    started_at: int = 0
+    pid_domain: str = ""
+    messaging_socket_path: str | None = None
+    name: str | None = None
+    status: str | None = None
+    status_updated_at: int = 0
+    version: str | None = None
+    peer_protocol: int = 1
+    config: str = ""
+    """The folder whose registry it is in."""
+
+    @property
+    def key(self) -> str:
+        return f"claude:{self.pid}:{self.proc_start}:{self.started_at}"
+
+    @staticmethod
+    def is_key_of(key: str, pid: int) -> bool:
+        return key.startswith(f"claude:{pid}:")
+
+    def binding(self, address: str) -> Binding:
+        return Binding(self.key, address, msgspec.to_builtins(self))
+
+    @classmethod
+    def of(cls, binding: Binding) -> "Session":
+        return msgspec.convert(binding.data, cls)
+
+    def state(self) -> Literal["alive", "gone", "unknown"]:
+        """An entry outlives kill -9, and its pid can be reused, so ask the system."""
+        namespace = _pid_namespace()
+        if not namespace or (self.pid_domain and not self.pid_domain.endswith(namespace)):
+            return "unknown"
+        try:
+            fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+        except (FileNotFoundError, ProcessLookupError):
+            return "gone"
+        except OSError:
+            return "unknown"
+        return "alive" if fields[19] == self.proc_start and fields[0] not in "ZX" else "gone"
+
+    def refreshed(self) -> "Session":
+        """The same process's entry as it is now. While that is half written or removed, this one stands."""
+        now = _read(self.config, f"{self.pid}.json")
+        return now if now and now.key == self.key else self
+
+    def transcript(self) -> str:
+        """The conversation's file, or where it will probably appear."""
+        projects, name = os.path.join(self.config, "projects"), f"{self.session_id}.jsonl"
+        usual = os.path.join(projects, re.sub(r"[^A-Za-z0-9]", "-", self.cwd), name)
+        if os.path.exists(usual):
+            return usual
+        return next(glob.iglob(os.path.join(glob.escape(projects), "*", name)), usual)
+
+    def token(self) -> str | None:
+        digest = hashlib.sha256(os.fsencode(self.messaging_socket_path or "")).hexdigest()
+        try:
+            key = Path(self.config, "sessions", f"{self.pid}.{digest}.key").read_bytes()
+            return msgspec.json.decode(key, type=_Key).peer_token
+        except (OSError, msgspec.DecodeError):
+            return None  # Linux delivers without it.
+
+
+class _Key(Struct, rename="camel"):
+    peer_token: str
+
+
+class Registry:
+    def __init__(self, configs: Iterable[str | None]) -> None:
+        self._configs = distinct_folders(configs)
+        self._entries: dict[str, Session] = {}
+        self._changed: list[int] = []
+        self._good_until = 0.0
+        self.unreadable: list[str] = []
+        """The entries and folders that the last scan could not read."""
+
+    def sessions(self, *, fresh: bool = False) -> list[Session]:
+        """Every entry, stale ones too. A scan serves a burst of sends, unless an entry came or went."""
+        changed = [_modified(os.path.join(config, "sessions")) for config in self._configs]
+        if fresh or changed != self._changed or time.monotonic() > self._good_until:
+            self._scan()
+            self._changed, self._good_until = changed, time.monotonic() + FRESH_FOR
+        return list(self._entries.values())
+
+    def _scan(self) -> None:
+        entries, unreadable = {}, []
+        for config in self._configs:
+            folder = os.path.join(config, "sessions")
+            try:
+                names = sorted(name for name in os.listdir(folder) if re.fullmatch(r"\d+\.json", name))
+            except FileNotFoundError:
+                continue
+            except OSError:
+                unreadable.append(folder)
+                continue
+            for name in names:
+                path = os.path.join(folder, name)
+                # Entries are rewritten in place, so one may be half written.
+                if session := _read(config, name) or self._entries.get(path):
+                    entries[path] = session
+                else:
+                    unreadable.append(path)
+        self._entries, self.unreadable = entries, unreadable
+
+
+def _read(config: str, name: str) -> Session | None:
+    try:
+        with open(os.path.join(config, "sessions", name), "rb") as file:
+            return msgspec.structs.replace(msgspec.json.decode(file.read(), type=Session), config=config)
+    except (OSError, ValueError):
+        return None
+
+
+def _modified(path: str) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
+
+
+@cache
+def _pid_namespace() -> str:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
