@@ -6,6 +6,7 @@ _CODES = {
     "ambiguous_address": (409, 3),
     "missing_reply_address": (400, 3),
     "unknown_identity": (400, 3),
+    "ambiguous_identity": (409, 3),
     "unknown_message": (404, 3),
     "ambiguous_id": (409, 3),
     "not_found": (404, 3),
@@ -47,7 +48,7 @@ class SignforError(Exception):
         return _CODES.get(self.code, (400, 2))[1]
 
     def as_json(self) -> dict[str, dict[str, str]]:
-        return {"error": dict(zip(("code", "fact", "consequence", "action"), self.args, strict=True))}
+        return {"error": {name: getattr(self, name) for name in ("code", "fact", "consequence", "action")}}
 
 
 class NoBroker(SignforError):
@@ -77,18 +78,26 @@ class BlockedBySandbox(SignforError):
 class OutcomeUnknown(SignforError):
     """The request left and no answer came."""
 
-    def __init__(self, why: str, message_id: str | None = None) -> None:
+    message_id: str | None = None
+
+    def __init__(self, why: str) -> None:
         super().__init__(
             "outcome_unknown",
             f"The broker did not answer: {why}.",
-            f"Message {message_id} may be stored."
-            if message_id
-            else "The request may have been carried out.",
-            f"Check `signfor status {message_id}` first; sending again with the same id cannot double it."
-            if message_id
-            else "Check its status before you repeat it.",
+            "The request may have been carried out.",
+            "Check its status before you repeat it.",
         )
-        self.message_id = message_id
+
+    @classmethod
+    def about(cls, message_id: str, cause: SignforError) -> "OutcomeUnknown":
+        """The same for a send, whose id settles the question."""
+        error = cls("")
+        error.message_id, error.fact = message_id, cause.fact
+        error.consequence = f"Message {message_id} may be stored."
+        error.action = (
+            f"Check `signfor status {message_id}` first; sending again with the same id cannot double it."
+        )
+        return error
 
 
 def bad_input(fact: str, action: str, code: str = "bad_request") -> SignforError:

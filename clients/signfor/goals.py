@@ -1,6 +1,7 @@
 """Whether a receipt meets what its sender waits for. The broker's waits and the exit codes share this."""
 
 GOALS = ("stored", "verified", "consumed", "replied")
+SEND_WAIT, ASK_WAIT = 5.0, 60.0
 MET, STAGED, NOT_DELIVERED, PARTIAL, NOT_KNOWN = 0, 1, 4, 5, 10
 
 

@@ -31,6 +31,18 @@ Goal = Literal["stored", "verified", "consumed", "replied"]
 Layer = Literal[
     "addressing", "transport", "receiver_evidence", "inbound_policy", "task_semantics", "authorization"
 ]
+Why = Literal[
+    "not_sent",
+    "pending",
+    "never_verified",
+    "held",
+    "refused",
+    "dropped",
+    "staged",
+    "not_consumed",
+    "consumed_unanswered",
+    "gone",
+]
 PeerState = Literal["alive", "saved", "gone", "unknown", "mailbox"]
 
 Seconds = Annotated[float, Meta(ge=0, le=365 * 86400, description="Seconds")]
@@ -48,7 +60,11 @@ class Request(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """A misspelt field is an error, since ignoring it would change what is sent."""
 
 
-class Caller(Request, frozen=True):
+class Value(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
+    """The same for a part that is shared, and so must not change."""
+
+
+class Caller(Value, frozen=True):
     """The `Signfor-Caller` header: what the calling process knows about where it runs."""
 
     name: str = ""
@@ -65,12 +81,12 @@ class Caller(Request, frozen=True):
     """Set by the MCP server: act as this caller only, and on its own threads only."""
 
 
-class Delegation(Request, frozen=True):
+class Delegation(Value, frozen=True, omit_defaults=False):
     boundary: Section = "Do what the message asks and nothing beyond it."
     send_back: Section = "The result, the evidence for it, and what is still unknown."
 
 
-class Report(Request, frozen=True, omit_defaults=False):
+class Report(Value, frozen=True, omit_defaults=False):
     scope: Section = "unknown"
     result: Section = "unknown"
     evidence: Section = "unknown"
@@ -81,10 +97,10 @@ class Report(Request, frozen=True, omit_defaults=False):
 
 class SendRequest(Request, gc=False):
     body: str
+    message_id: str | None = None
     to: str | None = None
     """Optional in a reply."""
     sender: str | None = None
-    message_id: str | None = None
     reply_to: str | None = None
     in_reply_to: str | None = None
     window: Seconds | None = None
@@ -168,6 +184,8 @@ class Receipt(Struct, omit_defaults=True, gc=False):
     delegation: Delegation | None = None
     report: Report | None = None
     """Like `body` and `delegation`, only where the text was asked for."""
+    reply: "Receipt | None" = None
+    """The addressee's answer, with its body, after a wait `until` replied."""
     warning: str | None = None
 
 
@@ -202,6 +220,11 @@ class WaitQuery(Request):
 class PageQuery(Request):
     limit: Limit = 100
     cursor: Cursor | None = None
+
+
+class PeerQuery(Request):
+    limit: Limit = MAX_PAGE
+    cursor: str | None = None
 
 
 class InboxQuery(PageQuery):
@@ -384,8 +407,7 @@ class Answer(Struct):
 
 class Silence(Struct):
     request: Receipt
-    why: Literal["not_sent", "pending", "never_verified", "held", "refused", "staged", "not_consumed",
-                 "consumed_unanswered", "gone"]  # fmt: skip
+    why: Why
 
 
 class Scope(Struct):
@@ -441,3 +463,15 @@ class BackupRequest(Request):
 class Backup(Struct):
     path: str
     messages: int
+
+
+class TokenRequest(Request):
+    peer: str
+
+
+class Token(Struct, omit_defaults=True):
+    token_id: str
+    peer: str
+    created_at: str
+    token: str | None = None
+    """Shown once, when it is issued."""

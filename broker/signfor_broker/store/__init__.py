@@ -1,0 +1,1 @@
+"""SQLite: one writer with group commit, and read-only readers."""

@@ -1,0 +1,229 @@
+"""The store: one writer task that commits many jobs at once, and read-only readers."""
+
+import asyncio
+import sqlite3
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import aiosqlite
+import anyio
+import structlog
+
+from signfor.errors import OutcomeUnknown, SignforError
+from signfor_broker import clock
+from signfor_broker.config import Config
+from signfor_broker.message import Message, Stage
+from signfor_broker.store.rows import COLUMNS, Rows
+from signfor_broker.store.schema import open_writer, read_only_uri
+from signfor_broker.store.transaction import Commit, Tx
+from signfor_broker.wakeup import Wakeup
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+LOCK_PATIENCE = 2.0
+_SCANNERS = 3
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Callable[[Tx], Any]
+    done: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+class Store(Rows):
+    """Its own reads, inherited from `Rows`, see only what is on disk."""
+
+    def __init__(
+        self,
+        config: Config,
+        reader: sqlite3.Connection,
+        writer: sqlite3.Connection,
+        writer_thread: aiosqlite.Connection,
+        scanners: asyncio.Queue[aiosqlite.Connection],
+    ) -> None:
+        super().__init__(reader)
+        self.config = config
+        self.listeners: list[Callable[[Commit], None]] = []
+        """Called after each commit that changed messages, before any job learns of it."""
+        self.backlog = Counter[str](
+            dict(
+                reader.execute(
+                    "SELECT receiver, count(*) FROM messages WHERE stage > 0 AND stage = ? GROUP BY receiver",
+                    (int(Stage.QUEUED),),
+                )
+            )
+        )
+        self._writer = writer
+        self._writer_thread = writer_thread
+        self._scanners = scanners
+        self._jobs: list[_Job] = []
+        self._wakeup = Wakeup()
+        self._between_commits = asyncio.Lock()
+        self._known_facts: set[int] = set()
+        self._last_seq: int = self.value("SELECT coalesce(max(seq), 0) FROM messages")
+
+    def write(self, work: Callable[[Tx], T]) -> asyncio.Future[T]:
+        """Run `work` in the next commit, and finish when that is on disk. Cancelling does not stop it.
+
+        `work` runs on the event loop, so it must be short. It may run twice, if a neighbour's failure rolls it back.
+        """
+        job = _Job(work, asyncio.get_running_loop().create_future())
+        self._jobs.append(job)
+        self._wakeup.set()
+        return job.done
+
+    async def write_patiently(self, work: Callable[[Tx], T]) -> T:
+        """For what the broker has observed and must not lose: wait out a full disk or a lock."""
+        while True:
+            try:
+                return await self.write(work)
+            except SignforError as error:
+                if error.code not in ("store_unavailable", "outcome_unknown"):
+                    raise
+            await anyio.sleep(0.5)
+
+    async def maintain(self, script: str) -> None:
+        """Run SQL that takes long or cannot be in a transaction, such as a checkpoint, on the writer's thread."""
+        with anyio.CancelScope(shield=True):
+            async with self._between_commits:
+                await self._writer_thread.executescript(script)
+
+    async def scan(self, sql: str, *params: Any) -> list[Any]:
+        """A read that may touch many rows, off the event loop."""
+        scanner = await self._scanners.get()
+        try:
+            return list(await scanner.execute_fetchall(sql, params))
+        except asyncio.CancelledError:
+            await scanner.interrupt()
+            raise
+        finally:
+            self._scanners.put_nowait(scanner)
+
+    async def scan_messages(self, clause: str, *params: Any) -> list[Message]:
+        return [Message(*row) for row in await self.scan(f"SELECT {COLUMNS} FROM messages {clause}", *params)]
+
+    async def run_writer(self) -> None:
+        while True:
+            await self._wakeup.wait()
+            async with self._between_commits:
+                jobs, self._jobs = self._jobs, []
+                try:
+                    await self._commit(jobs)
+                except Exception as error:
+                    failure = _unavailable(error) if isinstance(error, sqlite3.Error) else error
+                    for job in jobs:
+                        job.error = failure
+            for job in jobs:
+                if job.done.cancelled():
+                    continue
+                if job.error:
+                    job.done.set_exception(job.error)
+                else:
+                    job.done.set_result(job.result)
+
+    async def _commit(self, jobs: list[_Job]) -> None:
+        while True:
+            await self._begin()
+            tx = Tx(self._writer, self.config, clock.now(), self._last_seq)
+            try:
+                spoiler = _run(jobs, tx)
+                if not spoiler:
+                    commit = tx.flush(self._known_facts)
+                    await self._writer_thread.commit()
+                    break
+            except Exception:
+                self._roll_back(tx)
+                raise
+            self._roll_back(tx)
+            jobs = [job for job in jobs if job is not spoiler]
+        self._last_seq = tx.last_seq
+        if commit.added or commit.changed:
+            self.backlog.update(commit.backlog)
+            for receiver in commit.backlog:
+                if not self.backlog[receiver]:
+                    del self.backlog[receiver]
+            for listener in self.listeners:
+                try:
+                    listener(commit)
+                except Exception:
+                    # The commit stands, so its jobs must still be told so.
+                    log.exception("listener_failed")
+
+    async def _begin(self) -> None:
+        for attempts_left in range(int(LOCK_PATIENCE / 0.02), -1, -1):
+            try:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or not attempts_left:
+                    raise
+            await anyio.sleep(0.02)
+
+    def _roll_back(self, tx: Tx) -> None:
+        for undo in reversed(tx.undo):
+            undo()
+        self._writer.rollback()
+
+
+def _run(jobs: list[_Job], tx: Tx) -> _Job | None:
+    """Return the first job that failed after changing something, if any did."""
+    for job in jobs:
+        writes = tx.writes
+        try:
+            job.result, job.error = job.work(tx), None
+        except sqlite3.OperationalError:
+            raise
+        except Exception as error:
+            job.error = _unavailable(error) if type(error) is sqlite3.DatabaseError else error
+            if tx.writes != writes:
+                return job
+    return None
+
+
+def _unavailable(error: sqlite3.Error) -> SignforError:
+    log.error("store_failed", error=str(error))
+    if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_FSYNC:
+        return OutcomeUnknown("its disk failed while syncing")
+    return store_unavailable(error)
+
+
+def store_unavailable(error: sqlite3.Error) -> SignforError:
+    return SignforError(
+        "store_unavailable",
+        f"The store cannot be used: {error}.",
+        "Nothing was stored or changed.",
+        "Retry once the disk has room and no other program locks signfor.db. If it is damaged, restore a backup.",
+    )
+
+
+@asynccontextmanager
+async def open_store(path: str, config: Config) -> AsyncIterator[Store]:
+    """The caller runs `run_writer`."""
+    async with AsyncExitStack() as stack:
+
+        async def on_own_thread(connection: aiosqlite.Connection) -> aiosqlite.Connection:
+            async def close() -> None:
+                # An unclosed connection would hang the exit.
+                with anyio.CancelScope(shield=True):
+                    await connection.close()
+
+            await connection
+            stack.push_async_callback(close)
+            return connection
+
+        writer = open_writer(path)
+        writer_thread = await on_own_thread(aiosqlite.Connection(lambda: writer, 64))
+        uri = read_only_uri(path)
+        reader = stack.enter_context(
+            closing(sqlite3.connect(uri, uri=True, isolation_level=None, timeout=0.2))
+        )
+        scanners = asyncio.Queue[aiosqlite.Connection]()
+        for _ in range(_SCANNERS):
+            scanners.put_nowait(await on_own_thread(aiosqlite.connect(uri, uri=True, isolation_level=None)))
+        yield Store(config, reader, writer, writer_thread, scanners)

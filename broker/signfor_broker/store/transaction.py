@@ -1,0 +1,190 @@
+"""One group commit. Jobs change messages in memory, and `flush` writes them in a few statements."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from msgspec.structs import astuple
+
+from signfor_broker import lifecycle
+from signfor_broker.config import Config
+from signfor_broker.message import Message, Note, Stage
+from signfor_broker.rules import Seen, verdict
+from signfor_broker.store.rows import Rows, json_list
+
+_MUTABLE = "facts", "stage", "deadline", "due", "attention", "waiting_for", "options", "trail"
+_UPDATE = f"UPDATE messages SET {', '.join(f'{column} = ?' for column in _MUTABLE)} WHERE seq = ?"
+_update_row = attrgetter(*_MUTABLE, "seq")
+_event = attrgetter("seq", "facts")
+_QUEUED = int(Stage.QUEUED)
+
+
+class Before(NamedTuple):
+    receiver: str
+    stage: int
+    attention: str
+    facts: int
+
+
+_NEW = Before("", 0, "", 0)
+
+
+class Commit(NamedTuple):
+    """What one commit did, for those who wait on it."""
+
+    added: list[Message]
+    changed: list[tuple[Message, Before]]
+    backlog: Counter[str]
+    """By how much each receiver's queued mail grew or shrank."""
+
+
+class Tx(Rows):
+    """Reads by id see this transaction's own changes; `select` sees them only on the rows that it returns."""
+
+    def __init__(self, db: sqlite3.Connection, config: Config, now: int, last_seq: int) -> None:
+        super().__init__(db)
+        self.config = config
+        self.now = now
+        self.last_seq = last_seq
+        self.writes = 0
+        """Grows with every change, which tells whether a job that failed left any behind."""
+        self.undo: list[Callable[[], object]] = []
+        """Run, last first, on rollback, for memory that a job changed together with the store."""
+        self.added: list[Message] = []
+        self._bodies: list[str] = []
+        self._first_new = last_seq + 1
+        self._known: dict[str, Message] = {}
+        self._changed: dict[int, tuple[Message, Before]] = {}
+
+    def execute(self, sql: str, *params: Any) -> sqlite3.Cursor:
+        self.writes += 1
+        return self.db.execute(sql, params)
+
+    def set_meta(self, key: str, value: object) -> None:
+        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
+
+    def select(self, clause: str, *params: Any) -> list[Message]:
+        remember = self._known.setdefault
+        return [remember(message.id, message) for message in super().select(clause, *params)]
+
+    def get(self, message_id: str) -> Message | None:
+        return self._known.get(message_id) or super().get(message_id)
+
+    def existing(self, message_ids: Sequence[str]) -> dict[str, Message]:
+        """Load whichever of these ids are stored, and return a live map of every message in hand."""
+        # Ids ascend, so one probe of their range usually shows that all are new.
+        probe = "SELECT 1 FROM messages WHERE id BETWEEN ? AND ? LIMIT 1"
+        if message_ids and self.value(probe, min(message_ids), max(message_ids)):
+            self.get_many(message_ids)
+        return self._known
+
+    def body(self, message: Message) -> str | None:
+        new = message.seq - self._first_new
+        return self._bodies[new] if new >= 0 else super().body(message)
+
+    def add(self, message: Message, body: str) -> None:
+        self.writes += 1
+        message.seq = self.last_seq = self.last_seq + 1
+        self._known[message.id] = message
+        self.added.append(message)
+        self._bodies.append(body)
+
+    def edit(self, message: Message) -> None:
+        """Call before changing a message. Its derived columns are settled at the end of the transaction."""
+        self.writes += 1
+        if message.seq not in self._changed:
+            before = Before(message.receiver, message.stage, message.attention, message.facts)
+            self._changed[message.seq] = message, before
+
+    def note(self, message: Message, *notes: Note) -> None:
+        self.edit(message)
+        for note in notes:
+            lifecycle.add_note(message, note, self.now)
+        lifecycle.advance(message, self.now, self.config)
+
+    def mark(self, message: Message, kind: Seen, detail: str = "") -> None:
+        """`note`, for evidence that is only a kind and a remark."""
+        self.edit(message)
+        lifecycle.add(message, kind, self.now, detail)
+        lifecycle.advance(message, self.now, self.config)
+
+    def flush(self, known_facts: set[int]) -> Commit:
+        for message, _ in self._changed.values():
+            lifecycle.settle(message, self.now, self.config)
+        added = self.added
+        changed = [pair for seq, pair in self._changed.items() if seq < self._first_new]
+        updated = [message for message, _ in changed]
+        commit = Commit(added, changed, Counter([m.receiver for m in added if m.stage == _QUEUED]))
+        if not added and not changed:
+            return commit
+
+        self._insert(
+            "messages", len(Message.__struct_fields__), list(chain.from_iterable(map(astuple, added)))
+        )
+        self._insert("bodies", 2, list(chain.from_iterable(enumerate(self._bodies, self._first_new))))
+        self.db.executemany(_UPDATE, map(_update_row, updated))
+        events = [*map(_event, added), *map(_event, updated)]
+        self.db.execute(
+            "INSERT INTO events VALUES (coalesce((SELECT max(id) FROM events), 0) + ?, ?, ?)",
+            (len(events), self.now, json_list(events)),
+        )
+        for facts in {facts for _, facts in events} - known_facts:
+            self.db.execute(
+                "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?)", (facts, *verdict(facts)[:3])
+            )
+            known_facts.add(facts)
+            self.undo.append(known_facts.clear)
+        for message, before in changed:
+            if message.receiver != before.receiver:
+                self.db.execute(
+                    "UPDATE messages SET receiver = ?, route = ?, window = ? WHERE seq = ?",
+                    (message.receiver, message.route, message.window, message.seq),
+                )
+            if before.stage == _QUEUED:
+                commit.backlog[before.receiver] -= 1
+            if message.stage == _QUEUED:
+                commit.backlog[message.receiver] += 1
+        self._summarise([*changed, *((m, _NEW) for m in added if m.attention or m.seq in self._changed)])
+        return commit
+
+    def _insert(self, table: str, width: int, values: list[Any]) -> None:
+        """Insert many rows a statement, in powers of two so that only a few statements are ever prepared."""
+        start = 0
+        while rows_left := (len(values) - start) // width:
+            rows = min(1 << rows_left.bit_length() - 1, 128)
+            self.db.execute(_insert_sql(table, width, rows), values[start : start + rows * width])
+            start += rows * width
+
+    def _summarise(self, changes: list[tuple[Message, Before]]) -> None:
+        """Keep the audit's totals, so that its first page costs the same at any size."""
+        counts: Counter[tuple[str, str]] = Counter()
+        verified = {}
+        for message, before in changes:
+            if message.attention != before.attention:
+                counts[message.recipient, before.attention] -= 1
+                counts[message.recipient, message.attention] += 1
+            if verdict(message.facts).verified and not verdict(before.facts).verified:
+                verified[message.recipient] = message
+        if counts:
+            self.db.executemany(
+                "INSERT INTO audit_counts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
+                [(*group, count) for group, count in counts.items() if group[1]],
+            )
+            self.db.execute("DELETE FROM audit_counts WHERE count = 0")
+        if verified:
+            self.db.executemany(
+                "INSERT INTO last_verified VALUES (?1, ?2, ?3, ?4)"
+                " ON CONFLICT DO UPDATE SET seq = ?2, message_id = ?3, at = ?4 WHERE seq < ?2",
+                [(name, message.seq, message.id, self.now) for name, message in verified.items()],
+            )
+
+
+@cache
+def _insert_sql(table: str, width: int, rows: int) -> str:
+    # OR ROLLBACK spares SQLite a journal for undoing just this statement.
+    row = f"({','.join('?' * width)})"
+    return f"INSERT OR ROLLBACK INTO {table} VALUES {','.join([row] * rows)}"
