@@ -1,0 +1,221 @@
+"""Ask many at once, and collect their answers. Every total is counted from the receipts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from signfor.errors import SignforError, bad_input
+from signfor.goals import ASK_WAIT, MET, NOT_DELIVERED
+from signfor.ids import new_id
+from signfor.wire import (
+    MAX_BATCH,
+    Answer,
+    Broadcast,
+    BroadcastRequest,
+    Gathered,
+    GatherRequest,
+    Scope,
+    Silence,
+    WaitQuery,
+    Why,
+)
+from signfor_broker import clock
+from signfor_broker.directory import Actor, Directory, Target
+from signfor_broker.message import Details, Message
+from signfor_broker.permissions import require_party
+from signfor_broker.receipts import BODY_BUDGET, Receipts, exit_code
+from signfor_broker.routes.base import unknown_address
+from signfor_broker.rules import Seen
+from signfor_broker.sending import Sending, check_body_and_id
+from signfor_broker.store.database import Store
+from signfor_broker.store.rows import json_list
+from signfor_broker.store.transaction import Tx
+from signfor_broker.waiting import Waiting, decided
+
+
+class Fanout:
+    def __init__(
+        self, store: Store, directory: Directory, sending: Sending, waiting: Waiting, receipts: Receipts
+    ) -> None:
+        self._store = store
+        self._directory = directory
+        self._sending = sending
+        self._waiting = waiting
+        self._receipts = receipts
+
+    async def broadcast(self, request: BroadcastRequest, actor: Actor, query: WaitQuery) -> Broadcast:
+        template = request.message
+        if template.to is not None or template.message_id is not None:
+            raise bad_input(
+                "A broadcast's message has its own `to` or id.",
+                "Leave both out: each recipient gets its own.",
+            )
+        check_body_and_id(template)
+        targets = await self._recipients(request)
+        names = [target.name for target in targets]
+        if request.confirm_count is None:
+            return Broadcast(None, names, [], {"recipients": len(names)})
+        if request.confirm_count != len(names):
+            raise bad_input(
+                f"The broadcast has {len(names)} recipients, not {request.confirm_count}: {', '.join(names)}.",
+                f"If that is who you mean, confirm the count {len(names)}.",
+                "count_mismatch",
+            )
+        if len(template.body) * len(names) > 8 * BODY_BUDGET:
+            raise bad_input(
+                "The copies would hold over 64 MiB.", "Send the path of a file instead.", "too_large"
+            )
+        broadcast_id = new_id()
+        details = Details(broadcast_id=broadcast_id)
+        plans = [await self._sending.plan(template, actor, details, target) for target in targets]
+        asked = {address for target in targets for address in (target.name, target.binding.address)}
+        asked.add(plans[0].sender.name)
+        not_asked = [
+            (agent.name if agent.registered else None) or agent.address
+            for agent in await self._directory.agents()
+            if (agent.registered or agent.state == "alive") and not asked & {agent.name, agent.address}
+        ]
+        not_alive = sum(self._directory.state(target.binding) != "alive" for target in targets)
+
+        def store(tx: Tx) -> list[Message]:
+            messages = []
+            for outcome in self._sending.store(tx, [template] * len(plans), plans, actor):
+                if isinstance(outcome, SignforError):
+                    raise outcome
+                assert isinstance(outcome, Message)
+                messages.append(outcome)
+            ids = json_list([message.id for message in messages])
+            tx.execute(
+                "INSERT INTO broadcasts VALUES (?, ?, ?, ?, ?)",
+                broadcast_id,
+                tx.now,
+                ids,
+                json_list(not_asked),
+                not_alive,
+            )
+            return messages
+
+        messages = await self._waiting.for_goal(await self._store.write(store), query.until, query.wait)
+        goal = query.until if query.wait else "stored"
+        totals = dict.fromkeys(("verified", "staged", "failed", "unknown"), 0) | Counter(
+            map(_tally, messages)
+        )
+        totals |= {
+            "recipients": len(names),
+            "met": sum(exit_code(message, goal) == MET for message in messages),
+        }
+        return Broadcast(broadcast_id, names, list(map(self._receipts.of, messages)), totals)
+
+    async def _recipients(self, request: BroadcastRequest) -> list[Target]:
+        """Two addresses of one receiver count once."""
+        targets = [await self._directory.resolve(address) for address in request.to]
+        peers = self._directory.peers
+        for group in request.groups:
+            members = [
+                Target(name, peer.binding, True)
+                for name, peer in sorted(peers.items())
+                if group in peer.groups
+            ]
+            if not members:
+                known = {name for peer in peers.values() for name in peer.groups}
+                raise unknown_address(group, known, f"No peer is in the group {group!r}.")
+            targets += members
+        distinct: dict[str, Target] = {}
+        for target in targets:
+            distinct.setdefault(target.binding.key, target)
+        if not 0 < len(distinct) <= MAX_BATCH:
+            raise bad_input(f"A broadcast takes 1 to {MAX_BATCH} recipients.", "Give --to or --group.")
+        return list(distinct.values())
+
+    async def gather(self, request: GatherRequest, actor: Actor) -> Gathered:
+        asked: dict[str, Message] = {}
+        scopes = []
+        for given in request.ids:
+            if row := self._broadcast(given):
+                scopes.append((msgspec.json.decode(row[1]), row[2]))
+                asked |= sorted(self._store.get_many(msgspec.json.decode(row[0])).items())
+            else:
+                message = self._store.find(given)
+                asked[message.id] = message
+        for message in asked.values():
+            require_party(self._store, actor, message)
+        quorum = request.quorum or len(asked)
+        if quorum > len(asked):
+            raise bad_input(f"A quorum of {quorum} cannot come from {len(asked)} requests.", "Ask for fewer.")
+        wait = request.wait
+        if wait is None:
+            last_deadline = max(
+                (message.details.reply_by or 1 << 62 for message in asked.values()), default=0
+            )
+            wait = min(max(last_deadline - clock.now(), 0) / 1000, ASK_WAIT)
+
+        def done(messages: Sequence[Message]) -> bool:
+            enough = sum(message.has(Seen.REPLIED) for message in messages) >= quorum
+            return enough or all(decided(message, "replied") for message in messages)
+
+        answers, silent = [], []
+        for message in await self._waiting.until(list(asked.values()), done, wait):
+            if reply := self._receipts.answer(message):
+                answers.append(Answer(self._receipts.of(message), reply))
+            else:
+                silent.append(Silence(self._receipts.of(message), self._why_silent(message)))
+        scope = None
+        if scopes:
+            names = [message.recipient for message in asked.values()]
+            scope = Scope(
+                asked=names,
+                answered=[answer.request.to for answer in answers],
+                silent=[silence.request.to for silence in silent],
+                not_asked=sorted({name for others, _ in scopes for name in others} - set(names)),
+                not_known_alive=sum(count for _, count in scopes),
+            )
+        return Gathered(len(answers) >= quorum, quorum, answers, silent, scope, _conclusion(answers))
+
+    def _broadcast(self, given: str) -> tuple[str, str, int] | None:
+        """A prefix means a broadcast only if it fits no message and no other broadcast."""
+        bounds = given.lower(), given.lower() + "g"
+        rows = self._store.db.execute(
+            "SELECT message_ids, not_asked, not_alive FROM broadcasts WHERE id >= ? AND id < ? LIMIT 2",
+            bounds,
+        ).fetchall()
+        unique = len(rows) == 1 and not self._store.value(
+            "SELECT 1 FROM messages WHERE id >= ? AND id < ? LIMIT 1", *bounds
+        )
+        return rows[0] if unique else None
+
+    def _why_silent(self, message: Message) -> Why:
+        state = message.verdict
+        left = message.has(Seen.GONE) or message.has(Seen.RESET)
+        if state.transport == "not_sent":
+            return "not_sent"
+        if state.delivery == "refused":
+            return "refused"
+        if left or self._directory.state(self._directory.binding(message.receiver)) == "gone":
+            return "gone"
+        if state.transport in ("pending", "sending"):
+            return "pending"
+        if state.effect in ("consumed", "replied", "completed"):
+            return "consumed_unanswered"
+        if state.effect == "staged":
+            return "staged"
+        if state.delivery == "held" or state.delivery == "dropped":
+            return state.delivery
+        return "not_consumed" if state.verified else "never_verified"
+
+
+def _tally(message: Message) -> str:
+    if message.verdict.verified:
+        return "verified"
+    if message.verdict.effect == "staged":
+        return "staged"
+    return "failed" if exit_code(message, "verified") == NOT_DELIVERED else "unknown"
+
+
+def _conclusion(answers: Sequence[Answer]) -> str | None:
+    if answers and all(answer.reply.report and answer.reply.report.premise == "false" for answer in answers):
+        return (
+            f"All {len(answers)} who answered deny the premise. That narrows the search, and the answer is still"
+            " unknown: they spoke only for their own scope."
+        )
+    return None

@@ -1,0 +1,86 @@
+"""The broker as routes see it (`routes.base.Ledger`)."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import structlog
+
+from signfor.errors import SignforError
+from signfor.ids import ID_PATTERN
+from signfor.wire import Caller, SendRequest
+from signfor_broker import observations
+from signfor_broker.directory import Target, mailbox
+from signfor_broker.message import Message
+from signfor_broker.routes.base import Binding, Observation
+from signfor_broker.rules import Seen
+from signfor_broker.sending import check_body_and_id
+from signfor_broker.wakeup import Wakeup
+
+if TYPE_CHECKING:
+    from signfor_broker.broker import Broker
+
+log = structlog.get_logger()
+
+UNCLAIMED = "unclaimed"
+"""The mailbox for an agent's own answer to a note, which has no reply address. The audit shows what stays there."""
+
+
+class BrokerLedger:
+    def __init__(self, broker: "Broker") -> None:
+        self._broker = broker
+
+    async def record(self, receiver: str, seen: Iterable[Observation]) -> list[Observation]:
+        listed = list(seen)
+        return await self._broker.store.write_patiently(lambda tx: observations.record(tx, receiver, listed))
+
+    def message(self, message_id: str) -> Message | None:
+        return self._broker.store.get(message_id)
+
+    def body(self, message: Message) -> str:
+        return self._broker.store.body(message) or ""
+
+    def handed_over(self, receiver: str, limit: int) -> list[Message]:
+        return self._broker.store.select(
+            "INDEXED BY pushed WHERE route != 'mailbox' AND receiver = ? AND facts & ? ORDER BY seq DESC LIMIT ?",
+            receiver,
+            1 << Seen.INTENT,
+            limit,
+        )
+
+    def bindings(self, route: str) -> list[Binding]:
+        return self._broker.directory.bindings(route)
+
+    async def relay(self, author: Binding, answered: Sequence[Message], body: str, message_id: str) -> None:
+        store, directory, sending = self._broker.store, self._broker.directory, self._broker.sending
+        actor = directory.observe(author, Caller())
+        assert actor
+        named = store.get_many(re.findall(ID_PATTERN, body.lower())[:100]).values()
+        parents = [message for message in named if actor.is_addressee(message)]
+        parent = parents[0] if len(parents) == 1 else None
+        request = SendRequest(body, message_id, in_reply_to=parent.id if parent else None)
+        try:
+            check_body_and_id(request)
+        except SignforError as error:
+            log.warning("native_reply_refused", receiver=author.key, code=error.code)
+            return
+        if parent and parent.reply_to:
+            plan = await sending.plan(request, actor)
+        else:
+            target = self._sender_of(answered[0]) if answered else None
+            plan = await sending.plan(
+                request, actor, target=target or Target(UNCLAIMED, mailbox(UNCLAIMED), True)
+            )
+        await store.write_patiently(lambda tx: sending.store(tx, [request], [plan], actor))
+
+    def _sender_of(self, message: Message) -> Target | None:
+        directory, key = self._broker.directory, message.details.sender_key
+        return directory.peer(message.sender) or (
+            Target(message.sender, directory.binding(key), False) if key else None
+        )
+
+    async def changed(self, paths: Collection[str], timeout: float) -> None:
+        wakeup = Wakeup()
+        with self._broker.files.watch(wakeup) as watch:
+            watch.follow(paths, look_again=False)
+            await wakeup.wait(timeout)

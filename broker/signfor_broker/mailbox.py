@@ -1,0 +1,86 @@
+"""The route for peers that pull. Mail is offered until it is acked, so a reader that dies loses nothing."""
+
+import time
+
+from signfor.wire import AckResult, InboxQuery, Page, Receipt
+from signfor_broker.directory import Actor, mailbox
+from signfor_broker.message import MAILBOX, Message, Stage
+from signfor_broker.receipts import Receipts
+from signfor_broker.rules import Seen
+from signfor_broker.store.database import Store
+from signfor_broker.store.transaction import Commit, Tx
+from signfor_broker.wakeup import Waiters
+
+
+class Mailboxes:
+    def __init__(self, store: Store, receipts: Receipts) -> None:
+        self._store = store
+        self._receipts = receipts
+        self._readers = Waiters[str]()
+        store.listeners.append(self._wake_readers)
+
+    def _wake_readers(self, commit: Commit) -> None:
+        if self._readers:
+            self._readers.notify(commit.backlog)
+
+    async def inbox(self, name: str, query: InboxQuery) -> Page[Receipt]:
+        key, after = mailbox(name).key, int(query.cursor or 0)
+        give_up = time.monotonic() + query.wait
+
+        def offer(tx: Tx) -> tuple[list[Message], bool]:
+            # Choosing the page in the commit that records the offer settles a race with cancel.
+            found = tx.at_stage(key, Stage.QUEUED, after, query.limit + 1)
+            page = [message for message in found[: query.limit] if not message.verdict.final]
+            if page:
+                tx.execute(
+                    "INSERT INTO offered VALUES (?1, ?2) ON CONFLICT DO UPDATE SET through = ?2 WHERE through < ?2",
+                    key,
+                    page[-1].seq,
+                )
+            return page, len(found) > query.limit
+
+        with self._readers.on([key]) as news:
+            while True:
+                page, more = await self._store.write(offer) if self._store.backlog[key] else ([], False)
+                if page or time.monotonic() >= give_up:
+                    break
+                await news.wait(give_up - time.monotonic())
+        items = self._receipts.with_bodies(page)
+        cursor = str(page[len(items) - 1].seq) if page and (more or len(items) < len(page)) else None
+        return Page(items, self._store.backlog[key], cursor)
+
+    async def ack(self, actor: Actor, message_ids: list[str]) -> AckResult:
+        by = f"by {actor.name}"
+
+        def record(tx: Tx) -> AckResult:
+            result = AckResult([], [])
+            for message in tx.find_many(message_ids):
+                if not actor.is_addressee(message) or message.verdict.transport == "not_sent":
+                    result.ignored.append(message.id)
+                    continue
+                if not message.has(Seen.ACKED):
+                    tx.mark(message, Seen.ACKED, by)
+                result.acked.append(message.id)
+            return result
+
+        return await self._store.write(record)
+
+    async def read(self, actor: Actor, message_id: str) -> Receipt:
+        """Give the body. For the addressee of a pointer this is what consumes it."""
+
+        def record(tx: Tx) -> Message:
+            message = tx.find(message_id)
+            arrived = message.verdict.transport not in ("pending", "not_sent")
+            if arrived and actor.is_addressee(message) and not message.has(Seen.READ):
+                tx.mark(message, Seen.READ, f"by {actor.name}")
+            return message
+
+        return self._receipts.with_body(await self._store.write(record))
+
+
+def can_withdraw(tx: Tx, message: Message) -> bool:
+    """Whether it is certain that the receiver has not seen it."""
+    if message.route != MAILBOX:
+        return message.verdict.transport == "pending"
+    seen = message.verdict.final or message.has(Seen.READ)
+    return not seen and message.seq > tx.offered_through(message.receiver)

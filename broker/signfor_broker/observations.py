@@ -1,0 +1,48 @@
+"""Record what a route saw, once, and only on messages that were handed to that receiver."""
+
+from collections.abc import Iterable
+
+from signfor_broker import lifecycle
+from signfor_broker.message import Message, Note
+from signfor_broker.routes.base import Observation
+from signfor_broker.rules import ENDS, Seen
+from signfor_broker.store.transaction import Tx
+
+# These only end an earlier state, and say nothing by themselves.
+_ALL_CLEAR = (Seen.RESUMED, Seen.READABLE)
+# A rescan meets these records again after the text has been taken back or submitted anew.
+_ONCE_PER_RECORD = (Seen.RETURNED, Seen.ENQUEUED, Seen.QUEUED, Seen.IN_HISTORY)
+
+
+def record(tx: Tx, receiver: str, observations: Iterable[Observation]) -> list[Observation]:
+    new = []
+    touched: dict[str, Message] = {}
+    for observation in observations:
+        message, note = tx.get(observation.message_id), observation.note
+        if not message or message.receiver != receiver or not message.has(Seen.INTENT):
+            continue
+        if _is_news(message, note):
+            tx.edit(message)
+            lifecycle.add_note(message, note, tx.now)
+            touched[message.id] = message
+            new.append(observation)
+        if note.data and note.data.get("fresh_window") and not message.verdict.final:
+            tx.edit(message)
+            lifecycle.follow_up(message, tx.now, tx.config)
+    for message in touched.values():
+        lifecycle.advance(message, tx.now, tx.config)
+    return new
+
+
+def _is_news(message: Message, note: Note) -> bool:
+    kind, state = note.kind, message.verdict
+    if message.has(kind):
+        return False
+    if kind in _ALL_CLEAR:
+        return bool(message.facts & ENDS[kind])
+    if kind in _ONCE_PER_RECORD and note.locator:
+        return not any(known.kind == kind and known.locator == note.locator for known in message.notes)
+    taken = state.effect in ("consumed", "replied", "completed")
+    if kind == Seen.RESET or (kind == Seen.GONE and taken):
+        return lifecycle.awaits_reply(message)
+    return not (taken and kind in (Seen.REMEDY_INTENDED, Seen.UNREADABLE))

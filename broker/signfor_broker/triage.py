@@ -1,0 +1,179 @@
+"""What a person or a sender does about a stored message. Who did it and why becomes evidence."""
+
+import anyio
+
+from signfor.errors import SignforError, bad_input
+from signfor.wire import SendRequest
+from signfor_broker import lifecycle
+from signfor_broker.clock import millis
+from signfor_broker.directory import Actor
+from signfor_broker.dispatch import Dispatch
+from signfor_broker.loop_brake import LoopBrake
+from signfor_broker.mailbox import can_withdraw
+from signfor_broker.message import MAILBOX, Details, Message, Note
+from signfor_broker.permissions import require_sender
+from signfor_broker.rules import Seen
+from signfor_broker.sending import Sending
+from signfor_broker.store.database import Store
+from signfor_broker.store.transaction import Tx
+
+
+class Triage:
+    def __init__(self, store: Store, sending: Sending, dispatch: Dispatch, brake: LoopBrake) -> None:
+        self._store = store
+        self._sending = sending
+        self._dispatch = dispatch
+        self._brake = brake
+
+    async def verify(self, message_id: str, window: float | None) -> Message:
+        """Open one more window, unless one is open or there is nothing to look for. Nothing is sent."""
+        length = millis(window if window is not None else self._store.config.window or 30)
+
+        def reopen(tx: Tx) -> Message:
+            message = tx.find(message_id)
+            state = message.verdict
+            handed_over = state.transport in ("accepted", "unconfirmed")
+            if (
+                handed_over
+                and not message.deadline
+                and state.effect not in ("consumed", "replied", "completed")
+            ):
+                tx.edit(message)
+                lifecycle.open_window(message, length, tx.now)
+            return message
+
+        return await self._store.write(reopen)
+
+    async def cancel(self, message_id: str, actor: Actor, reason: str) -> Message:
+        message = await self.withdraw(
+            message_id, actor, Note(Seen.CANCELLED, detail=f"by {actor.label}: {reason}")
+        )
+        state = message.verdict
+        if state.transport == "not_sent":
+            return message
+        how_far = "an inbox call has returned it" if message.route == MAILBOX else "it was handed over"
+        raise SignforError(
+            "too_late",
+            f"It is too late to cancel {message.id}: {how_far} ({state.delivery}, {state.effect}).",
+            "The receiver may have it.",
+            f"Send {message.recipient} a message that says to disregard it.",
+        )
+
+    async def withdraw(self, message_id: str, actor: Actor, note: Note) -> Message:
+        """Take it back if that is still possible, and return it as it then stands."""
+
+        def take_back(tx: Tx, retracted: bool = False) -> Message:
+            message = tx.find(message_id)
+            require_sender(actor, message)
+            if retracted or can_withdraw(tx, message):
+                tx.note(message, note)
+            return message
+
+        message = await self._store.write(take_back)
+        # Once the receiver has deleted it, that must be recorded even if our caller has gone.
+        with anyio.CancelScope(shield=True):
+            if await self._dispatch.retract(message):
+                return await self._store.write_patiently(lambda tx: take_back(tx, retracted=True))
+        return message
+
+    async def dismiss(self, message_id: str, actor: Actor, reason: str) -> Message:
+        def record(tx: Tx) -> Message:
+            message = tx.find(message_id)
+            if not message.verdict.reason:
+                raise bad_input(
+                    f"Message {message.id} needs no attention.", "There is nothing to dismiss.", "conflict"
+                )
+            _dismiss(tx, message, f"by {actor.label}: {reason}")
+            return message
+
+        return await self._store.write(record)
+
+    async def resend(
+        self, message_id: str, actor: Actor, to: str | None, reason: str | None
+    ) -> tuple[Message, str]:
+        """Return the new message, and a warning if the first may have arrived."""
+        old = self._store.find(message_id)
+        require_sender(actor, old)
+        body, details = self._store.body(old), old.details
+        if body is None:
+            raise bad_input(f"The body of {old.id} was erased.", "Write a new message.", "conflict")
+        request = SendRequest(
+            body,
+            to=to or old.recipient,
+            sender=old.sender or None,
+            reply_to=old.reply_to if old.reply_to not in ("", old.sender) else None,
+            in_reply_to=old.in_reply_to or None,
+            reply_within=(details.reply_by - old.created) / 1000 if details.reply_by else None,
+            traceparent=details.traceparent or None,
+            delegation=details.delegation,
+            report=details.report,
+        )
+        plan = await self._sending.plan(request, actor if old.sender else Actor(), Details(resend_of=old.id))
+        why = f"by {actor.label}: {reason}" if reason else f"by {actor.label}"
+
+        def store(tx: Tx) -> tuple[Message, Message]:
+            first = tx.find(old.id)
+            (new,) = self._sending.store(tx, [request], [plan], actor)
+            if isinstance(new, SignforError):
+                raise new
+            assert isinstance(new, Message)
+            tx.note(first, Note(Seen.RESENT, detail=why, locator=new.id))
+            if can_withdraw(tx, first):
+                tx.note(first, Note(Seen.SUPERSEDED, detail=why, locator=new.id))
+            _dismiss(tx, first, f"{why} (resent)")
+            return first, new
+
+        first, new = await self._store.write(store)
+        state = first.verdict
+        if state.transport == "not_sent" or state.delivery in ("refused", "dropped"):
+            return new, ""
+        return (
+            new,
+            f"The first message, {first.id}, may have arrived ({state.delivery}), so this may be a second copy.",
+        )
+
+    async def complete(self, message_id: str, actor: Actor, evidence: str) -> Message:
+        def record(tx: Tx) -> Message:
+            message = tx.find(message_id)
+            if actor.is_addressee(message):
+                raise bad_input(
+                    f"{actor.name} is the addressee of {message.id}, and cannot accept its own work.",
+                    "Reply with the result. Whoever asked completes the request's id.",
+                    "forbidden",
+                )
+            if message.verdict.transport in ("pending", "sending", "not_sent"):
+                raise bad_input(
+                    f"Message {message.id} is {message.verdict.transport}, so it has no result to accept.",
+                    "Cancel it if the work is no longer needed.",
+                    "conflict",
+                )
+            if not message.has(Seen.COMPLETED):
+                tx.mark(message, Seen.COMPLETED, f"by {actor.label}: {evidence}")
+            return message
+
+        return await self._store.write(record)
+
+    async def release(self, message_id: str, actor: Actor) -> Message:
+        """Let go of everything that the brake holds for this message's receiver."""
+
+        def record(tx: Tx) -> Message:
+            message = tx.find(message_id)
+            if not message.has(Seen.BRAKED):
+                raise bad_input(
+                    f"The loop brake does not hold {message.id}.", "See `signfor status`.", "conflict"
+                )
+            for held in tx.select(
+                "WHERE stage > 0 AND receiver = ? AND facts & ?", message.receiver, 1 << Seen.BRAKED
+            ):
+                tx.mark(held, Seen.RELEASED, f"by {actor.label}")
+                held.waiting_for = ""
+                self._brake.release(held.details.sender_key, held.receiver)
+            return message
+
+        return await self._store.write(record)
+
+
+def _dismiss(tx: Tx, message: Message, why: str) -> None:
+    reason = message.verdict.reason
+    if reason and not message.has(Seen.DISMISSED):
+        tx.note(message, Note(Seen.DISMISSED, detail=why, data={"reason": reason}))

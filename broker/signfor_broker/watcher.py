@@ -1,0 +1,94 @@
+"""Serve all of one receiver's open windows: look when its records change, and close each after a last look."""
+
+import anyio
+import structlog
+
+from signfor_broker import clock, lifecycle, observations
+from signfor_broker.filewatch import FileWatch
+from signfor_broker.message import Message, Note, Stage
+from signfor_broker.routes.base import Observation, Receiver, Unreadable
+from signfor_broker.rules import Seen
+from signfor_broker.store.database import Store
+from signfor_broker.store.transaction import Tx
+from signfor_broker.wakeup import Wakeup
+
+log = structlog.get_logger()
+
+_LOOK_TIMEOUT = 30
+
+
+class Watcher:
+    def __init__(self, store: Store, receiver: Receiver, files: FileWatch) -> None:
+        self._store = store
+        self._receiver = receiver
+        self._key = receiver.binding.key
+        self._files = files
+        self._wakeup = Wakeup()
+        self.watched = {message.seq: message for message in store.at_stage(self._key, Stage.WATCHED)}
+
+    def update(self, message: Message) -> None:
+        if message.stage != Stage.WATCHED:
+            self.watched.pop(message.seq, None)
+            return
+        before = self.watched.get(message.seq)
+        self.watched[message.seq] = message
+        if not before or not before.deadline:
+            self._wakeup.set()
+
+    async def run(self) -> None:
+        with self._files.watch(self._wakeup) as watch:
+            while True:
+                if self.watched:
+                    await self._look()
+                if not self.watched:
+                    watch.follow(())
+                    await self._wakeup.wait()
+                elif self._receiver.behind:
+                    await anyio.sleep(0)
+                else:
+                    watch.follow(self._receiver.files())
+                    first_end = min(
+                        (m.deadline for m in self.watched.values() if m.deadline), default=1 << 62
+                    )
+                    await self._wakeup.wait(
+                        min(self._receiver.look_interval, (first_end - clock.now()) / 1000)
+                    )
+
+    async def _look(self) -> None:
+        watched = [self.watched[seq] for seq in sorted(self.watched)]
+        started = clock.now()
+        try:
+            with anyio.fail_after(_LOOK_TIMEOUT):
+                seen = await self._receiver.look(watched)
+            if not self._receiver.behind:
+                seen = [
+                    *seen,
+                    *(Observation(m.id, Note(Seen.READABLE)) for m in watched if m.has(Seen.UNREADABLE)),
+                ]
+        except Exception as error:
+            self._receiver.behind = False
+            if not isinstance(error, Unreadable):
+                if not isinstance(error, OSError):
+                    log.exception("look_failed", receiver=self._key)
+                error = Unreadable(f"the look ended in {type(error).__name__}")
+            note = Note(Seen.UNREADABLE, detail=str(error), locator=error.locator)
+            seen = [*error.found, *(Observation(m.id, note) for m in watched if not m.has(Seen.UNREADABLE))]
+        # A window that `verify` opens on a lost message ends with this one look.
+        ended = [m for m in watched if m.deadline and (m.deadline <= started or m.verdict.final)]
+        if self._receiver.behind:
+            ended = []
+        held = {message.id: message for message in watched} if seen else {}
+        seen = [o for o in seen if o.message_id not in held or not held[o.message_id].has(o.note.kind)]
+
+        def commit(tx: Tx) -> None:
+            observations.record(tx, self._key, seen)
+            for looked_at in ended:
+                message = tx.get(looked_at.id)
+                if message and message.deadline == looked_at.deadline:
+                    tx.edit(message)
+                    lifecycle.close_window(message, tx.now, lapsed=True)
+
+        if seen or ended:
+            await self._store.write_patiently(commit)
+        for message in ended:
+            log.info("window_closed", message_id=message.id, receiver=self._key)
