@@ -1,0 +1,156 @@
+"""Declare an endpoint once, by its annotations: they drive validation, the answer and the OpenAPI document."""
+
+import sqlite3
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_type_hints
+from urllib.parse import parse_qsl
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from signfor.errors import SignforError, bad_input
+from signfor.locate import CALLER_HEADER
+from signfor.wire import MAX_REQUEST, Caller
+from signfor_broker.broker import Broker
+from signfor_broker.directory import Actor
+from signfor_broker.permissions import forbidden
+from signfor_broker.store.database import store_unavailable
+
+if TYPE_CHECKING:
+    from signfor_broker.api.server import Server
+
+log = structlog.get_logger()
+T = TypeVar("T")
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+Access = Literal["public", "peer", "operator"]
+"""`public` needs no token, `peer` is open to MCP and peers' tokens, and `operator` to neither."""
+
+_encode = msgspec.json.Encoder().encode
+_ANONYMOUS = Caller()
+
+
+@dataclass(slots=True)
+class Call:
+    server: "Server"
+    broker: Broker
+    request: web.Request
+    caller: Caller
+    status: int = 200
+
+    async def actor(self) -> Actor:
+        return await self.broker.directory.identify(self.caller)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[Any]]
+    access: Access
+    body: Any
+    query: Any
+    returns: Any
+    documented_body: Any
+    created: bool
+    media_type: str
+
+    async def answer(self, call: Call) -> web.StreamResponse:
+        request = call.request
+        if call.caller.confined and self.access == "operator":
+            raise forbidden("Only the operator may do this, not MCP callers or peers' tokens.")
+        arguments: dict[str, Any] = {**request.match_info}
+        if self.query:
+            arguments["query"] = _parse_query(request.rel_url.raw_query_string, self.query)
+        if self.body:
+            arguments["body"] = decode(await call.server.read_body(request) or b"{}", self.body)
+        result = await self.handler(call, **arguments)
+        return result if isinstance(result, web.StreamResponse) else json_response(result, call.status)
+
+
+ENDPOINTS: list[Endpoint] = []
+
+
+def endpoint(
+    method: str,
+    path: str,
+    access: Access = "operator",
+    *,
+    created: bool = False,
+    documented_body: Any = None,
+    media_type: str = "application/json",
+) -> Callable[[Handler], Handler]:
+    """The handler takes a `Call`, the path's parts by name, and optionally `query` and `body`.
+
+    It returns a wire type, or a response of its own with the given `media_type`. `created`: it may answer 201.
+    """
+
+    def declare(handler: Handler) -> Handler:
+        hints = get_type_hints(handler)
+        body = hints.get("body")
+        ENDPOINTS.append(
+            Endpoint(
+                method, path, handler, access, body, hints.get("query"), hints["return"],
+                documented_body or body, created, media_type,
+            )
+        )  # fmt: skip
+        return handler
+
+    return declare
+
+
+def decode(data: bytes | msgspec.Raw, expected: type[T], what: str = "The request") -> T:
+    try:
+        return msgspec.json.decode(data, type=expected)
+    except msgspec.ValidationError as error:
+        raise bad_input(f"{what} is not valid: {str(error)[:300]}.", "See /openapi.json.") from None
+    except (ValueError, RecursionError) as error:
+        why = error.reason if isinstance(error, UnicodeError) and hasattr(error, "reason") else error
+        raise bad_input(f"{what} is not JSON in UTF-8: {why}.", "Correct it.", "malformed_json") from None
+
+
+@lru_cache(maxsize=256)
+def _parse_query(text: str, expected: Any) -> Any:
+    try:
+        return msgspec.convert(dict(parse_qsl(text, keep_blank_values=True)), expected, strict=False)
+    except msgspec.ValidationError as error:
+        raise bad_input(f"The query is not valid: {str(error)[:300]}.", "See /openapi.json.") from None
+
+
+@lru_cache(maxsize=256)
+def parse_caller(header: str | None) -> Caller:
+    if not header:
+        return _ANONYMOUS
+    return decode(header.encode(errors="surrogateescape"), Caller, f"The {CALLER_HEADER} header")
+
+
+def json_response(result: object, status: int = 200) -> web.Response:
+    return web.Response(body=_encode(result), status=status, content_type="application/json")
+
+
+def error_response(error: Exception) -> web.Response:
+    if isinstance(error, web.HTTPRequestEntityTooLarge):
+        error = bad_input(
+            f"The request is over {MAX_REQUEST} bytes.", "Send it in smaller parts.", "too_large"
+        )
+    elif type(error) in (sqlite3.DatabaseError, sqlite3.OperationalError):
+        assert isinstance(error, sqlite3.Error)
+        log.error("store_failed", error=str(error))
+        error = store_unavailable(error)
+    elif not isinstance(error, SignforError):
+        log.error("request_failed", exc_info=error)
+        error = SignforError(
+            "internal",
+            f"The broker failed with {type(error).__name__}.",
+            "The request may have been carried out.",
+            "Check its status, and see the broker's log.",
+        )
+    response = json_response(error.as_json(), error.http_status)
+    if error.http_status in (429, 503):
+        response.headers["Retry-After"] = "1"
+    elif error.http_status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,145 @@
+"""Send messages and ask what became of them."""
+
+from typing import Annotated
+
+import msgspec
+
+from signfor.errors import SignforError
+from signfor.wire import (
+    MAX_BATCH,
+    BatchRequest,
+    BatchResult,
+    Failure,
+    MessageQuery,
+    Page,
+    Receipt,
+    ReceiptsRequest,
+    Request,
+    SendRequest,
+    WaitQuery,
+)
+from signfor_broker.api.endpoints import Call, decode, endpoint
+from signfor_broker.broker import Broker
+from signfor_broker.directory import Actor
+from signfor_broker.listing import list_messages
+from signfor_broker.message import Message, Note
+from signfor_broker.permissions import require_party
+from signfor_broker.receipts import problem
+from signfor_broker.rules import Seen
+from signfor_broker.sending import Outcome, Repeat
+
+_decode_item = msgspec.json.Decoder(SendRequest).decode
+
+
+class _Items(Request):
+    """A batch whose items are checked one by one, so that a bad one fails alone."""
+
+    messages: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=MAX_BATCH)]
+
+
+@endpoint("POST", "/v1/messages", "peer", created=True)
+async def send(call: Call, body: SendRequest, query: WaitQuery) -> Receipt:
+    """Store a message (201), or recognise a repeat of one (200)."""
+    actor = await _sender(call, [body])
+    outcome = await call.broker.sending.send(body, actor)
+    message, call.status = (outcome.message, 200) if isinstance(outcome, Repeat) else (outcome, 201)
+    warning = await _follow_through(call.broker, message, actor)
+    receipt = await _after_wait(call.broker, message, query, with_body=False)
+    receipt.warning = warning
+    return receipt
+
+
+@endpoint("POST", "/v1/messages/batch", "peer", documented_body=BatchRequest)
+async def send_batch(call: Call, body: _Items) -> BatchResult:
+    """Store many messages in order. Each gets a receipt or an error."""
+    broker = call.broker
+    malformed: dict[int, SignforError] = {}
+    try:
+        requests = list(map(_decode_item, body.messages))
+    except ValueError:
+        requests = []
+        for index, item in enumerate(body.messages):
+            try:
+                requests.append(decode(item, SendRequest, "The message"))
+            except SignforError as error:
+                malformed[index] = error
+    actor = await _sender(call, requests)
+    outcomes: list[Outcome] = await broker.sending.send_all(requests, actor)
+    for index, refusal in malformed.items():
+        outcomes.insert(index, refusal)
+    items: list[Receipt | Failure] = []
+    receipt_of = broker.receipts.of
+    for outcome in outcomes:
+        if isinstance(outcome, SignforError):
+            items.append(Failure(problem(outcome)))
+            continue
+        message = outcome if isinstance(outcome, Message) else outcome.message
+        items.append(receipt := receipt_of(message))
+        if message.options or message.in_reply_to:
+            receipt.warning = await _follow_through(broker, message, actor)
+    return BatchResult(items)  # type: ignore[arg-type]
+
+
+async def _sender(call: Call, requests: list[SendRequest]) -> Actor:
+    """A named sender outranks the environment, so the environment need not be clear then."""
+    named = not call.caller.confined and not call.caller.name and all(request.sender for request in requests)
+    return Actor() if named else await call.actor()
+
+
+async def _follow_through(broker: Broker, message: Message, actor: Actor) -> str | None:
+    """Retract what it supersedes, and warn of whatever did not have the effect that its sender may expect."""
+    if older_id := message.details.supersedes:
+        note = Note(Seen.SUPERSEDED, detail=f"by {message.sender or actor.label}", locator=message.id)
+        older = await broker.triage.withdraw(older_id, actor, note)
+        if older.verdict.transport != "not_sent":
+            return f"It was too late to withdraw {older_id}, so its receiver may get both."
+    parent = broker.store.get(message.in_reply_to) if message.in_reply_to else None
+    if parent and not parent.has(Seen.REPLIED) and not (message.sender and message.sender == parent.sender):
+        return (
+            f"This joins the thread, but only a reply from {parent.recipient} marks {parent.id} as replied."
+        )
+    return None
+
+
+async def _after_wait(broker: Broker, message: Message, query: WaitQuery, *, with_body: bool) -> Receipt:
+    if query.wait:
+        (message,) = await broker.waiting.for_goal([message], query.until, query.wait)
+    receipt = broker.receipts.with_body(message) if with_body else broker.receipts.of(message)
+    if query.until == "replied":
+        receipt.reply = broker.receipts.answer(message)
+    return receipt
+
+
+async def visible(call: Call, id: str) -> Message:
+    message = call.broker.store.find(id)
+    if call.caller.confined:
+        require_party(call.broker.store, await call.actor(), message)
+    return message
+
+
+@endpoint("GET", "/v1/messages/{id}", "peer")
+async def status(call: Call, id: str, query: WaitQuery) -> Receipt:
+    """The receipt and the body, at once or when a goal is met."""
+    return await _after_wait(call.broker, await visible(call, id), query, with_body=True)
+
+
+@endpoint("GET", "/v1/messages", "peer")
+async def messages(call: Call, query: MessageQuery) -> Page[Receipt]:
+    """List receipts, oldest first."""
+    actor = await call.actor() if call.caller.confined else Actor()
+    return await list_messages(call.broker.store, call.broker.receipts, query, actor)
+
+
+@endpoint("POST", "/v1/receipts")
+async def receipts(call: Call, body: ReceiptsRequest) -> Page[Receipt]:
+    """Many receipts by id, at once or when their windows have ended."""
+    found = await call.broker.waiting.until(
+        call.broker.store.find_many(body.message_ids), lambda now: not any(m.deadline for m in now), body.wait
+    )
+    return Page(list(map(call.broker.receipts.of, found)), len(found), None)
+
+
+@endpoint("POST", "/v1/messages/{id}/read", "peer")
+async def read(call: Call, id: str) -> Receipt:
+    """Fetch the body as its addressee, which consumes a pointer."""
+    return await call.broker.mailboxes.read(await call.actor(), (await visible(call, id)).id)

@@ -1,0 +1,171 @@
+"""Listen on the unix socket and on TCP, and hand each request to its endpoint."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
+from urllib.parse import urlsplit
+
+import anyio
+from aiohttp import web
+
+from signfor.errors import SignforError, bad_input
+from signfor.locate import CALLER_HEADER, socket_path
+from signfor.wire import MAX_REQUEST
+from signfor_broker import api
+from signfor_broker.api.access import Gate, is_loopback, operator_token
+from signfor_broker.api.endpoints import ENDPOINTS, Call, Endpoint, error_response, parse_caller
+from signfor_broker.broker import Broker
+
+# Request bodies that may be in memory at once. Beyond it the broker pushes back instead of growing.
+_BODY_BUDGET = 2 * MAX_REQUEST
+_SMALL_BODY = 16 << 10
+_UPLOAD_TIMEOUT = 30
+_RESERVED = web.RequestKey("reserved", int)
+
+
+class Server:
+    def __init__(self, broker: Broker, stack: AsyncExitStack) -> None:
+        self.broker = broker
+        self.token = operator_token(broker.config.home)
+        self.urls: list[str] = []
+        self._stack = stack
+        self._gate = Gate(broker.store, self.token, {host.lower() for host in broker.config.allowed_hosts})
+        self._requests = 0
+        self._body_bytes = 0
+
+    async def listen_on_socket(self) -> None:
+        """The caller holds the home's lock, so a file at this path is a dead broker's."""
+        path = socket_path(self.broker.config.home)
+        try:
+            await web.UnixSite(await self._runner(None), path, backlog=1024).start()
+        except OSError as error:
+            raise _cannot_listen(
+                f"Cannot listen on {path}: {error}.", "Use a shorter SIGNFOR_HOME."
+            ) from error
+        os.chmod(path, 0o600)
+        self._stack.callback(Path(path).unlink, missing_ok=True)
+
+    async def listen_on_tcp(self, address: str, *, configured_tls: bool = True) -> str:
+        """Return the URL. Port 0 picks a free one."""
+        config = self.broker.config
+        try:
+            parts = urlsplit(f"//{address}")
+            host, port = parts.hostname, parts.port
+            if not host or port is None:
+                raise ValueError("it needs the form HOST:PORT")
+            context = None
+            if config.tls_cert and configured_tls:
+                context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+                context.load_cert_chain(config.tls_cert, config.tls_key or None)
+            if not (context or is_loopback(host) or config.behind_tls_proxy):
+                raise _cannot_listen(
+                    f"{address} is not a loopback address, and without TLS its tokens would travel in the clear.",
+                    "Give --tls-cert and --tls-key, or --behind-tls-proxy if a proxy provides TLS.",
+                )
+            runner = await self._runner(self._gate)
+            await web.TCPSite(runner, host, port, ssl_context=context, backlog=1024).start()
+        except (OSError, ValueError) as error:
+            raise _cannot_listen(
+                f"Cannot listen on {address}: {error}.", "Check the address and any TLS files."
+            ) from error
+        self._gate.hosts.add(host)
+        shown = f"[{host}]" if ":" in host else host
+        self.urls.append(f"{'https' if context else 'http'}://{shown}:{runner.addresses[0][1]}")
+        return self.urls[-1]
+
+    async def _runner(self, gate: Gate | None) -> web.AppRunner:
+        app = web.Application(client_max_size=MAX_REQUEST)
+        for endpoint in ENDPOINTS:
+            app.router.add_route(endpoint.method, endpoint.path, self._handler(endpoint, gate))
+        app.router.add_route("*", "/{path:(?s:.*)}", self._handler(None, gate))
+        # Without handler_cancellation a wait would outlive the client that gave up on it.
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
+        await runner.setup()
+        self._stack.push_async_callback(runner.cleanup)
+        return runner
+
+    def _handler(
+        self, endpoint: Endpoint | None, gate: Gate | None
+    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        limit = self.broker.config.max_connections
+
+        async def handle(request: web.Request) -> web.StreamResponse:
+            self._requests += 1
+            try:
+                caller = parse_caller(request.headers.get(CALLER_HEADER))
+                if gate:
+                    gate.check_browser(request)
+                    if not endpoint or endpoint.access != "public":
+                        caller = gate.admit(request, caller)
+                if not endpoint:
+                    return await _no_such_endpoint(request)
+                if self._requests > limit:
+                    raise _overloaded(f"The broker is already serving {limit} requests.")
+                return await endpoint.answer(Call(self, self.broker, request, caller))
+            except ConnectionError:
+                return web.Response(status=499)
+            except Exception as error:
+                return error_response(error)
+            finally:
+                self._requests -= 1
+                self._body_bytes -= request.pop(_RESERVED, 0)
+
+        return handle
+
+    async def read_body(self, request: web.Request) -> bytes:
+        size = request.content_length
+        if "Content-Encoding" in request.headers:
+            raise bad_input("The request is compressed.", "Send plain JSON.", "unsupported_media_type")
+        if size is None:
+            size = MAX_REQUEST if request.body_exists else 0
+        if size > MAX_REQUEST:
+            raise web.HTTPRequestEntityTooLarge(MAX_REQUEST, size)
+        if size <= _SMALL_BODY:
+            return await request.read()
+        try:
+            with anyio.fail_after(_UPLOAD_TIMEOUT):
+                while self._body_bytes + size > _BODY_BUDGET:
+                    await anyio.sleep(0.01)
+                self._body_bytes += size
+                request[_RESERVED] = size
+                return await request.read()
+        except TimeoutError:
+            raise _overloaded(f"The request's body could not be read within {_UPLOAD_TIMEOUT} s.") from None
+
+
+async def _no_such_endpoint(request: web.Request) -> web.Response:
+    allowed: set[str] = set()
+    for resource in request.app.router.resources():
+        allowed |= (await resource.resolve(request))[1] - {"*"}
+    if not allowed:
+        raise bad_input("There is no such endpoint.", "See /openapi.json.", "not_found")
+    methods = ", ".join(sorted(allowed))
+    response = error_response(
+        bad_input("That method does not apply here.", f"Use {methods}.", "method_not_allowed")
+    )
+    response.headers["Allow"] = methods
+    return response
+
+
+def _overloaded(fact: str) -> SignforError:
+    return bad_input(fact, "Retry in a moment.", "overloaded")
+
+
+def _cannot_listen(fact: str, action: str) -> SignforError:
+    return SignforError("cannot_listen", fact, "The broker does not listen there.", action)
+
+
+@asynccontextmanager
+async def open_server(broker: Broker) -> AsyncIterator[Server]:
+    for module in iter_modules(api.__path__):
+        import_module(f"{api.__name__}.{module.name}")
+    async with AsyncExitStack() as stack:
+        server = Server(broker, stack)
+        if broker.config.listen:
+            await server.listen_on_tcp(broker.config.listen)
+        await server.listen_on_socket()
+        yield server
