@@ -1,0 +1,5 @@
+import sys
+
+from signfor.cli import main
+
+sys.exit(main())

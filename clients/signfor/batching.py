@@ -1,0 +1,126 @@
+"""Merge concurrent sends into few requests, in the order in which they were made."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+import msgspec
+
+from signfor.connection import Connection, connect
+from signfor.errors import OutcomeUnknown, SignforError, bad_input
+from signfor.locate import Location, error_in
+from signfor.wire import MAX_BATCH, BatchResult, Receipt
+
+_UNDER_WAY = 2
+"""With two batches under way, the broker stores one while we prepare the next."""
+_WORTH_SPLITTING = 24
+_MOST_BYTES = 2 << 20
+
+_Send = tuple[bytes, asyncio.Future[Receipt], str]
+_decode = msgspec.json.Decoder(BatchResult).decode
+
+
+class _Items(msgspec.Struct):
+    items: list[msgspec.Raw]
+
+
+class Batcher:
+    def __init__(self, location: Location, headers: bytes, timeout: float) -> None:
+        self._location = location
+        self._target = location.target("/v1/messages/batch")
+        self._headers = headers
+        self._timeout = timeout
+        self._loop = asyncio.get_running_loop()
+        self._queue: list[_Send] = []
+        self._under_way = 0
+        self._connection: Connection | None = None
+        self._connecting: asyncio.Task[None] | None = None
+
+    def submit(self, request: bytes, message_id: str) -> asyncio.Future[Receipt]:
+        receipt: asyncio.Future[Receipt] = self._loop.create_future()
+        if not self._queue:
+            self._loop.call_soon(self._flush)
+        self._queue.append((request, receipt, message_id))
+        return receipt
+
+    def _flush(self) -> None:
+        while self._queue and self._under_way < _UNDER_WAY and not self._connecting:
+            if not (self._connection and self._connection.usable()):
+                self._connecting = self._loop.create_task(self._connect())
+                return
+            if batch := self._take():
+                body = b'{"messages":[%b]}' % b",".join([request for request, _, _ in batch])
+                self._under_way += 1
+                answer = self._connection.request("POST", self._target, self._headers, body, self._timeout)
+                answer.add_done_callback(partial(self._answered, batch))
+
+    def _take(self) -> list[_Send]:
+        count = len(self._queue)
+        if not self._under_way and count >= _WORTH_SPLITTING:
+            count = (count + 1) // 2
+        count = min(count, MAX_BATCH)
+        while count > 1 and sum([len(request) for request, _, _ in self._queue[:count]]) > _MOST_BYTES:
+            count //= 2
+        batch, self._queue = self._queue[:count], self._queue[count:]
+        # A send that was cancelled before it left is not sent.
+        return [send for send in batch if not send[1].done()]
+
+    async def _connect(self) -> None:
+        try:
+            self._connection = await connect(self._location)
+        except SignforError as error:
+            self._fail_queued(error)
+        self._connecting = None
+        self._flush()
+
+    def _answered(self, batch: list[_Send], answer: asyncio.Future[bytes]) -> None:
+        self._under_way -= 1
+        try:
+            results = _results(answer.result(), len(batch))
+        except SignforError as error:
+            unknown = error.code == "outcome_unknown"
+            results = [
+                OutcomeUnknown.about(message_id, error) if unknown else error for _, _, message_id in batch
+            ]
+        for (_, receipt, _), result in zip(batch, results, strict=True):
+            if receipt.done():
+                continue
+            if isinstance(result, Receipt):
+                receipt.set_result(result)
+            else:
+                receipt.set_exception(result)
+        self._flush()
+
+    def _fail_queued(self, error: SignforError) -> None:
+        queue, self._queue = self._queue, []
+        for _, receipt, _ in queue:
+            if not receipt.done():
+                receipt.set_exception(error)
+
+    def close(self) -> None:
+        self._fail_queued(bad_input("The client was closed before this was sent.", "Await every send first."))
+        if self._connecting:
+            self._connecting.cancel()
+        if self._connection:
+            self._connection.close("the client was closed")
+
+
+def _results(answer: bytes, expected: int) -> Sequence[Receipt | SignforError]:
+    results: Sequence[Receipt | SignforError]
+    try:
+        try:
+            results = _decode(answer).items
+        except msgspec.ValidationError:
+            results = [_receipt_or_error(item) for item in msgspec.json.decode(answer, type=_Items).items]
+    except ValueError:
+        results = ()
+    if len(results) != expected:
+        raise error_in(200, answer)
+    return results
+
+
+def _receipt_or_error(item: msgspec.Raw) -> Receipt | SignforError:
+    try:
+        return msgspec.json.decode(item, type=Receipt)
+    except msgspec.ValidationError:
+        return error_in(200, bytes(item))
