@@ -107,14 +107,13 @@ def _run(words: list[str]) -> int:
 
         print(f"signfor {version('signfor')}")
         return 0
-    if name in ("", "-h", "--help", "help"):
+    if name in ("-h", "--help", "help"):
         print("usage: signfor COMMAND [--json] [--as NAME] …\n\nA message broker for coding agents.\n")
         print("\n".join(f"  {command:12}{summary}" for command, (_, summary) in COMMANDS.items()))
-        return 0 if name else 2
+        return 0
     if name not in COMMANDS:
-        raise SignforError(
-            "bad_usage", f"{name!r} is not a command.", "Nothing was done.", "See `signfor --help`."
-        )
+        fact = f"{name!r} is not a command." if name else "No command was given."
+        raise SignforError("bad_usage", fact, "Nothing was done.", "See `signfor --help`.")
     module_name, summary = COMMANDS[name]
     module = import_module(f"signfor.cli.{module_name}")
     parser = Parser(f"signfor {name}", summary)
