@@ -78,8 +78,8 @@ _WINDOW = bits(Seen.WINDOW_OPENED, Seen.FOLLOW_UP_OPENED)
 ENDS = {
     Seen.INTENT: bits(Seen.WITHHELD),
     Seen.WITHHELD: bits(Seen.INTENT, Seen.POINTER),
-    Seen.PAUSED: bits(Seen.RESUMED),
-    Seen.SAVED: bits(Seen.RESUMED),
+    Seen.PAUSED: bits(Seen.RESUMED, Seen.SAVED),
+    Seen.SAVED: bits(Seen.RESUMED, Seen.PAUSED),
     Seen.RESUMED: bits(Seen.PAUSED, Seen.SAVED),
     Seen.UNREADABLE: bits(Seen.READABLE),
     Seen.READABLE: bits(Seen.UNREADABLE),

@@ -35,7 +35,7 @@ EVIDENCE: dict[tuple[Seen, str], tuple[str, str, str]] = {
     (Seen.RESUMED, ""): (*_QUEUE, "The queue is being served"),
     (Seen.VANISHED, ""): (*_QUEUE, "Its queue row vanished and no record followed"),
     (Seen.IN_HISTORY, ""): (*_RECORDS, "In the conversation"),
-    (Seen.MODEL_FAILED, ""): (*_RECORDS, "The model's request failed"),
+    (Seen.MODEL_FAILED, ""): (*_RECORDS, "The model did not answer"),
     (Seen.ANSWERED, ""): (*_RECORDS, "The model answered with it in context"),
     (Seen.GONE, ""): ("receiver", "the receiver's process", "The receiver has exited"),
     (Seen.RESET, ""): (*_RECORDS, "The receiver left that conversation before answering"),
@@ -115,11 +115,13 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     ),
     "queue_paused": (
         "inbound_policy",
-        "A person stopped {to}. Its queue moves again after their next turn; `signfor cancel {id}` retracts it.",
+        "A person stopped {to}. Its queue moves again after their next turn."
+        " On Codex, `signfor cancel {id}` retracts it.",
     ),
     "thread_saved": (
         "addressing",
-        "The thread is saved and not running. It gets this when someone resumes it; `signfor cancel {id}` retracts it.",
+        "The thread is saved and not running. It gets this when someone resumes it."
+        " On Codex, `signfor cancel {id}` retracts it.",
     ),
     "vanished": (
         "inbound_policy",
@@ -131,7 +133,8 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     ),
     "receiver_reset": (
         "task_semantics",
-        "{to} was cleared before it answered, so it has forgotten this. Check what it had done before you ask again.",
+        "{to} was cleared or rewound before it answered, so it has forgotten this."
+        " Check what it had done before you ask again.",
     ),
     "evidence_unreadable": (
         "receiver_evidence",

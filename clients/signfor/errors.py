@@ -21,6 +21,7 @@ _CODES = {
     "backlog_full": (429, 4),
     "overloaded": (503, 4),
     "store_unavailable": (503, 4),
+    "agent_unreadable": (503, 4),
     "no_broker": (503, 4),
     "blocked_by_sandbox": (503, 4),
     "outcome_unknown": (504, 10),
