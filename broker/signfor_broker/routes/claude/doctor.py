@@ -5,7 +5,7 @@ import os
 from signfor.wire import Finding
 from signfor_broker.routes.claude.reader import Reader
 from signfor_broker.routes.claude.records import LOOK_BACK
-from signfor_broker.routes.claude.registry import Session
+from signfor_broker.routes.claude.registry import CHILD_ADVICE, Session
 from signfor_broker.routes.claude.transcript import Transcript
 from signfor_broker.routes.tail import size_of
 
@@ -49,6 +49,8 @@ def _inbox_flaw(session: Session) -> str | None:
         return "It runs where the broker cannot see its process. Run a broker beside it."
     if not session.messaging_socket_path or not os.path.exists(session.messaging_socket_path):
         return "It has no inbox socket. Restart it without --bare, or register its tmux pane."
+    if session.runs_the_broker():
+        return f"Mail for it waits: {CHILD_ADVICE}."
     if session.peer_protocol != 1:
         return _unknown("Its peer protocol")
     return None

@@ -15,7 +15,7 @@ from signfor_broker.routes.claude import frames
 from signfor_broker.routes.claude.listener import peer_pid
 from signfor_broker.routes.claude.pacing import RECALLED, Pacer
 from signfor_broker.routes.claude.records import Mark, Records
-from signfor_broker.routes.claude.registry import Session
+from signfor_broker.routes.claude.registry import CHILD_ADVICE, Session
 from signfor_broker.rules import Seen
 
 READ_WITHIN = 1
@@ -30,6 +30,7 @@ class Inbox(Receiver):
         self._listen = listen
         self._session = Session.of(binding)
         self._inbox = self._session.messaging_socket_path or ""
+        self._descends = True
         recent = ledger.handed_over(binding.key, RECALLED)
         self._pacer = Pacer(ledger, recent)
         self._records = Records(self._session, last=Mark.of(recent[0]) if recent else None)
@@ -37,6 +38,10 @@ class Inbox(Receiver):
     async def ready(self, message: Message) -> Wait | dict[str, Any]:
         if self._session.state() == "gone":
             return Wait("offline", None, f"process {self._session.pid} has ended")
+        # A process can lose an ancestor, but never gains one.
+        self._descends = self._descends and self._session.runs_the_broker()
+        if self._descends:
+            return Wait("offline", 5, CHILD_ADVICE)
         if wait := self._pacer.wait_for_rate(message.sender, now()):
             return wait
         self._pacer.catch_up(now())

@@ -70,7 +70,8 @@ class Pacer:
     def wait_for_room(self, sender: str, queued: int, seen: set[str]) -> Wait | None:
         """`queued` is the length of its queue, by a transcript in which the ids `seen` have turned up."""
         self._unseen = {id_: sent for id_, sent in self._unseen.items() if id_ not in seen}
-        if queued + len(self._unseen) >= MOST_QUEUED:
+        # Once released, held messages take each place in the queue as it comes free.
+        if queued + len(self._unseen) + (self._held if queued else 0) >= MOST_QUEUED:
             return Wait("pacing", 0.25, f"Claude Code's queue takes {MOST_QUEUED} messages")
         if self._held + len(self._unseen) >= MOST_HELD:
             return Wait("pacing", 0.5, f"Claude Code holds at most {MOST_HELD} messages for approval")

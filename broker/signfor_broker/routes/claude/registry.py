@@ -11,12 +11,17 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
+import psutil
 from msgspec import Meta, Struct
 
 from signfor_broker.routes.base import Binding
 from signfor_broker.routes.records import distinct_folders
 
 FRESH_FOR = 0.25
+CHILD_ADVICE = (
+    "the broker runs inside this Claude Code, whose inbound policy would not apply to it;"
+    " stop it and start it with `signfor up`"
+)
 
 
 class Session(Struct, frozen=True, rename="camel"):
@@ -64,6 +69,10 @@ class Session(Struct, frozen=True, rename="camel"):
         except OSError:
             return "unknown"
         return "alive" if fields[19] == self.proc_start and fields[0] not in "ZX" else "gone"
+
+    def runs_the_broker(self) -> bool:
+        """Claude Code lets its own descendants past its holds, so such a broker must not send to it."""
+        return any(parent.pid == self.pid for parent in psutil.Process().parents())
 
     def refreshed(self) -> "Session":
         """The same process's entry as it is now. While that is half written or removed, this one stands."""
