@@ -17,7 +17,7 @@ Count = Annotated[int, Meta(ge=1)]
 Period = Annotated[float, Meta(gt=0, le=10 * 365 * 86400)]
 
 
-class Config(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class Config(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True, kw_only=True):
     """Every field but `home` is a key of config.toml. docs/configuration.md describes them."""
 
     home: str

@@ -9,7 +9,7 @@ from signfor_broker.message import Message, Note, Stage
 from signfor_broker.routes.base import NothingLeft, Observation, Receiver, Wait
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
-from signfor_broker.store.rows import json_list
+from signfor_broker.store.rows import UNSETTLED, json_list
 from signfor_broker.store.transaction import Tx
 from signfor_broker.wakeup import Wakeup
 
@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 _LOOK_TIMEOUT = 15
 _STEP = 500
-_QUEUED = f"INDEXED BY unsettled WHERE stage > 0 AND stage = {Stage.QUEUED:d} AND receiver = ?"
+_QUEUED = f"{UNSETTLED} AND stage = {Stage.QUEUED:d} AND receiver = ?"
 _BRAKE = Wait("loop_brake", retry=None, this_sender_only=True)
 
 

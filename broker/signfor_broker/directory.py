@@ -94,6 +94,8 @@ class Directory:
     def __init__(self, store: Store, routes: dict[str, Route]) -> None:
         self._store = store
         self._routes = routes
+        self.version = 0
+        """Grows whenever a peer changes."""
         self.peers = {
             name: Peer(self.binding(key), msgspec.json.decode(groups))
             for name, key, groups in store.db.execute("SELECT * FROM peers ORDER BY name").fetchall()
@@ -279,6 +281,7 @@ class Directory:
         """Takes effect within the commit, so that a send later in it sees the new binding."""
 
         def put(value: Peer | None) -> None:
+            self.version += 1
             if value:
                 self.peers[name] = value
             else:

@@ -14,6 +14,7 @@ from signfor_broker.message import MAILBOX, Message, Stage
 from signfor_broker.routes.base import Receiver, Route
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
+from signfor_broker.store.rows import UNSETTLED
 from signfor_broker.store.transaction import Commit, Tx
 from signfor_broker.watcher import Watcher
 
@@ -54,7 +55,7 @@ class Dispatch:
     async def resume(self) -> None:
         """Take up what the last run left. A hand-over that it had begun may have arrived, and is not repeated."""
         keys = [
-            key for (key,) in await self._store.scan("SELECT DISTINCT receiver FROM messages WHERE stage > 0")
+            key for (key,) in await self._store.scan(f"SELECT DISTINCT receiver FROM messages {UNSETTLED}")
         ]
         pushed = [key for key in keys if key.partition(":")[0] in self._routes]
 

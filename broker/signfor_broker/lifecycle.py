@@ -111,6 +111,27 @@ def settle(message: Message, now: int, config: Config) -> None:
     message.due = min(filter(None, times), default=0)
 
 
+def begin(message: Message, config: Config) -> None:
+    """Give a new message its first state. Mail for a mailbox is accepted as it is stored."""
+    message.facts, message.trail, message.stage, message.deadline, message.due, message.waiting_for = (
+        _first_state(
+            message.created, message.route, message.window, message.waiting_for, message.options, config
+        )
+    )
+
+
+@lru_cache(maxsize=8)
+def _first_state(
+    now: int, route: str, window: int, waiting_for: str, options: str, config: Config
+) -> tuple[int, str, int, int, int, str]:
+    new = Message(0, "", now, "", "", "", route, "", window, waiting_for=waiting_for, options=options)
+    if route == MAILBOX:
+        add(new, Seen.ACCEPTED, now)
+        advance(new, now, config)
+    settle(new, now, config)
+    return new.facts, new.trail, new.stage, new.deadline, new.due, new.waiting_for
+
+
 def expiry(message: Message, config: Config) -> int:
     """When it is withdrawn if it has not left. Mail in a mailbox keeps unless its sender said otherwise."""
     by_default = 0 if message.route == MAILBOX else message.created + millis(config.expires_in)

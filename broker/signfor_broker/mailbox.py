@@ -4,7 +4,7 @@ import time
 
 from signfor.wire import AckResult, InboxQuery, Page, Receipt
 from signfor_broker.directory import Actor, mailbox
-from signfor_broker.message import MAILBOX, Message, Stage
+from signfor_broker.message import MAILBOX, Message
 from signfor_broker.receipts import Receipts
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
@@ -21,7 +21,7 @@ class Mailboxes:
 
     def _wake_readers(self, commit: Commit) -> None:
         if self._readers:
-            self._readers.notify(commit.backlog)
+            self._readers.notify(commit.joined)
 
     async def inbox(self, name: str, query: InboxQuery) -> Page[Receipt]:
         key, after = mailbox(name).key, int(query.cursor or 0)
@@ -29,7 +29,7 @@ class Mailboxes:
 
         def offer(tx: Tx) -> tuple[list[Message], bool]:
             # Choosing the page in the commit that records the offer settles a race with cancel.
-            found = tx.at_stage(key, Stage.QUEUED, after, query.limit + 1)
+            found = tx.by_seq(self._store.backlog.first(key, query.limit + 1, after))
             page = [message for message in found[: query.limit] if not message.verdict.final]
             if page:
                 tx.execute(

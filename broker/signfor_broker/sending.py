@@ -1,6 +1,7 @@
 """Accept messages: check them, resolve their addresses, and store each id once."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
 from signfor_broker.store.transaction import Tx
 
+_PLAN_LIFETIME = 0.01
 _is_id = re.compile(ID_PATTERN).fullmatch
 _TRACEPARENT = re.compile("(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -54,6 +56,8 @@ class Sending:
         self._config = store.config
         self._directory = directory
         self._brake = brake
+        self._planned = Actor(), 0, 0.0
+        self._plans: dict[tuple[Any, ...], Plan] = {}
 
     async def send(self, request: SendRequest, actor: Actor) -> Message | Repeat:
         (outcome,) = await self.send_all([request], actor)
@@ -63,7 +67,7 @@ class Sending:
 
     async def send_all(self, requests: Sequence[SendRequest], actor: Actor) -> list[Outcome]:
         """Each request succeeds or fails by itself. Those that succeed are stored in order."""
-        shared: dict[tuple[Any, ...], Plan] = {}
+        shared = self._shared_plans(actor)
         plans: list[Plan | SignforError] = []
         for request in requests:
             options = astuple(request)[2:]
@@ -73,7 +77,9 @@ class Sending:
                     cited = {request.in_reply_to, request.supersedes} - {None}
                     if cited and any(earlier.message_id in cited for earlier in requests[: len(plans)]):
                         break
-                    plan = shared[options] = await self.plan(request, actor)
+                    plan = await self.plan(request, actor)
+                    if plan.target.is_peer and not cited:
+                        shared[options] = plan
                 plans.append(plan)
             except SignforError as error:
                 plans.append(error)
@@ -81,6 +87,14 @@ class Sending:
         outcomes = await self._store.write(lambda tx: self.store(tx, now, plans, actor))
         # A request that cites an earlier one of the same batch is planned once that is stored.
         return outcomes + await self.send_all(later, actor) if later else outcomes
+
+    def _shared_plans(self, actor: Actor) -> dict[tuple[Any, ...], Plan]:
+        """A stream of batches to registered peers reuses its plans, for a moment and while no peer changes."""
+        now, version = time.monotonic(), self._directory.version
+        planned_for, planned_version, planned_at = self._planned
+        if now - planned_at > _PLAN_LIFETIME or version != planned_version or actor != planned_for:
+            self._planned, self._plans = (actor, version, now), {}
+        return self._plans
 
     async def plan(
         self, request: SendRequest, actor: Actor, details: Details = NO_DETAILS, target: Target | None = None
@@ -229,10 +243,7 @@ class Sending:
             thread=plan.parent.thread_id if plan.parent else "",
             options=encode_details(details),
         )
-        if mailed:
-            lifecycle.add(draft, Seen.ACCEPTED, tx.now)
-            lifecycle.advance(draft, tx.now, config)
-        lifecycle.settle(draft, tx.now, config)
+        lifecycle.begin(draft, config)
         return draft
 
     def _take_effect(self, tx: Tx, message: Message, plan: Plan) -> None:

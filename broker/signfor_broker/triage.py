@@ -15,6 +15,7 @@ from signfor_broker.permissions import require_sender
 from signfor_broker.rules import Seen
 from signfor_broker.sending import Sending
 from signfor_broker.store.database import Store
+from signfor_broker.store.rows import UNSETTLED
 from signfor_broker.store.transaction import Tx
 
 
@@ -163,7 +164,7 @@ class Triage:
                     f"The loop brake does not hold {message.id}.", "See `signfor status`.", "conflict"
                 )
             for held in tx.select(
-                "WHERE stage > 0 AND receiver = ? AND facts & ?", message.receiver, 1 << Seen.BRAKED
+                f"{UNSETTLED} AND receiver = ? AND facts & ?", message.receiver, 1 << Seen.BRAKED
             ):
                 tx.mark(held, Seen.RELEASED, f"by {actor.label}")
                 held.waiting_for = ""

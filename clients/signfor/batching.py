@@ -1,7 +1,7 @@
 """Merge concurrent sends into few requests, in the order in which they were made."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
@@ -18,6 +18,7 @@ _MOST_BYTES = 2 << 20
 
 _Send = tuple[bytes, asyncio.Future[Receipt], str]
 _decode = msgspec.json.Decoder(BatchResult).decode
+_decode_item: Callable[[msgspec.Raw], Receipt | int] = msgspec.json.Decoder(Receipt | int).decode
 
 
 class _Items(msgspec.Struct):
@@ -27,7 +28,7 @@ class _Items(msgspec.Struct):
 class Batcher:
     def __init__(self, location: Location, headers: bytes, timeout: float) -> None:
         self._location = location
-        self._target = location.target("/v1/messages/batch")
+        self._target = location.target("/v1/messages/batch", {"compact": True})
         self._headers = headers
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
@@ -82,13 +83,17 @@ class Batcher:
             results = [
                 OutcomeUnknown.about(message_id, error) if unknown else error for _, _, message_id in batch
             ]
-        for (_, receipt, _), result in zip(batch, results, strict=True):
-            if receipt.done():
+        for (_, future, message_id), result in zip(batch, results, strict=True):
+            if future.done():
                 continue
-            if isinstance(result, Receipt):
-                receipt.set_result(result)
-            else:
-                receipt.set_exception(result)
+            if type(result) is int:
+                receipt = results[result].__copy__()  # type: ignore[union-attr]
+                receipt.message_id = receipt.thread_id = message_id
+                future.set_result(receipt)
+            elif isinstance(result, Receipt):
+                future.set_result(result)
+            elif isinstance(result, SignforError):
+                future.set_exception(result)
         self._flush()
 
     def _fail_queued(self, error: SignforError) -> None:
@@ -105,8 +110,8 @@ class Batcher:
             self._connection.close("the client was closed")
 
 
-def _results(answer: bytes, expected: int) -> Sequence[Receipt | SignforError]:
-    results: Sequence[Receipt | SignforError]
+def _results(answer: bytes, expected: int) -> Sequence[Receipt | int | SignforError]:
+    results: Sequence[Receipt | int | SignforError]
     try:
         try:
             results = _decode(answer).items
@@ -119,8 +124,8 @@ def _results(answer: bytes, expected: int) -> Sequence[Receipt | SignforError]:
     return results
 
 
-def _receipt_or_error(item: msgspec.Raw) -> Receipt | SignforError:
+def _receipt_or_error(item: msgspec.Raw) -> Receipt | int | SignforError:
     try:
-        return msgspec.json.decode(item, type=Receipt)
+        return _decode_item(item)
     except msgspec.ValidationError:
         return error_in(200, bytes(item))

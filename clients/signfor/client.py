@@ -138,13 +138,13 @@ class AsyncClient:
                 self._unused_ids = new_ids(256)[::-1]
             message_id = self._unused_ids.pop()
         else:
-            message_id = str(message_id)
+            message_id = str(message_id).lower()
         if not self._batcher:
             self._batcher = Batcher(self._location, self._headers, self._timeout)
         parent = None if in_reply_to is None else str(in_reply_to)
         request = SendRequest(body, message_id, to, None, reply_to, parent, window, **options)
         receipt = await self._batcher.submit(_json(request), message_id)
-        if not wait or (until != "replied" and _outcome(receipt, until) in (MET, NOT_DELIVERED)):
+        if not wait or (until != "replied" and outcome_of(receipt, until) in (MET, NOT_DELIVERED)):
             return receipt
         try:
             later = await self.status(message_id, wait=wait, until=until)
@@ -307,7 +307,7 @@ def _listed(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _outcome(receipt: Receipt, until: Goal | None) -> int:
+def outcome_of(receipt: Receipt, until: Goal | None) -> int:
     reason = receipt.attention.reason if receipt.attention else ""
     goal = until or default_goal(receipt.route)
     return outcome(goal, receipt.transport_status, receipt.delivery_status, receipt.effect_status, reason)

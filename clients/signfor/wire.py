@@ -207,8 +207,13 @@ class Page(Struct, Generic[Item]):
 
 
 class BatchResult(Struct):
-    items: list[Receipt]
+    items: list[Receipt | int]
     """In the order sent. A message that was refused has a `Failure` in its place."""
+
+
+class BatchQuery(Request):
+    compact: bool = False
+    """An item may then be a number: the index of an earlier receipt that differs only in its id and thread."""
 
 
 class WaitQuery(Request):
@@ -289,6 +294,10 @@ class ReasonRequest(Request):
 
 class ResendRequest(Request):
     to: str | None = None
+    reason: Remark | None = None
+
+
+class RedactRequest(Request):
     reason: Remark | None = None
 
 
@@ -441,6 +450,65 @@ class Event(Struct):
     effect_status: Effect
     verified: bool
     attention: str | None
+
+
+class EventQuery(Request):
+    after: Cursor | None = None
+    """For a reader that cannot set Last-Event-ID, which outranks it."""
+
+
+class Gap(Struct):
+    """Stands for the events after `after` that cannot be given. The stream goes on after `id`."""
+
+    id: int
+    after: int
+    gap: Literal["pruned", "unknown_id"]
+
+
+class TrendsQuery(Request):
+    span: Annotated[float, Meta(ge=60, le=365 * 86400, description="Seconds")] = 86400
+
+
+class Period(Struct):
+    """The messages stored in one stretch of time, as they stand now. Withdrawn ones are left out."""
+
+    start: str
+    verified: int
+    unverified: int
+    open: int
+    median_seconds: float | None
+    """From being stored to the first proof of delivery."""
+    p95_seconds: float | None
+    sampled: bool
+    """The figures are estimates from a random sample."""
+
+
+class AgedBacklog(Struct):
+    ages: list[int]
+    by_reason: dict[str, list[int]]
+    """The audit's counts: younger than each of `ages` in seconds, and then the rest."""
+
+
+class Trends(Struct):
+    period_seconds: float
+    periods: list[Period]
+    whole: Period
+    backlog: AgedBacklog
+
+
+class PageLink(Struct):
+    origin: str | None
+    """Null for a caller on TCP, which puts its own URL before the path."""
+    path: str
+    expires_in: float
+
+
+class PageEntry(Request):
+    code: str
+
+
+class PageToken(Struct):
+    token: str
 
 
 class Health(Struct):

@@ -7,6 +7,7 @@ import msgspec
 from signfor.errors import SignforError
 from signfor.wire import (
     MAX_BATCH,
+    BatchQuery,
     BatchRequest,
     BatchResult,
     Failure,
@@ -50,7 +51,7 @@ async def send(call: Call, body: SendRequest, query: WaitQuery) -> Receipt:
 
 
 @endpoint("POST", "/v1/messages/batch", "peer", documented_body=BatchRequest)
-async def send_batch(call: Call, body: _Items) -> BatchResult:
+async def send_batch(call: Call, body: _Items, query: BatchQuery) -> BatchResult:
     """Store many messages in order. Each gets a receipt or an error."""
     broker = call.broker
     malformed: dict[int, SignforError] = {}
@@ -67,14 +68,30 @@ async def send_batch(call: Call, body: _Items) -> BatchResult:
     outcomes: list[Outcome] = await broker.sending.send_all(requests, actor)
     for index, refusal in malformed.items():
         outcomes.insert(index, refusal)
-    items: list[Receipt | Failure] = []
-    receipt_of = broker.receipts.of
+    items: list[Receipt | int | Failure] = []
+    first_alike: dict[tuple[object, ...], int] = {}
     for outcome in outcomes:
-        if isinstance(outcome, SignforError):
+        if type(outcome) is Repeat:
+            message = outcome.message
+        elif isinstance(outcome, Message):
+            message = outcome
+        else:
+            assert isinstance(outcome, SignforError)
             items.append(Failure(problem(outcome)))
             continue
-        message = outcome if isinstance(outcome, Message) else outcome.message
-        items.append(receipt := receipt_of(message))
+        if message is outcome and query.compact and not message.in_reply_to and not message.attention:
+            likeness = (
+                message.recipient,
+                message.sender,
+                message.reply_to,
+                message.created,
+                message.trail,
+                message.options,
+            )
+            if (first := first_alike.setdefault(likeness, len(items))) != len(items):
+                items.append(first)
+                continue
+        items.append(receipt := broker.receipts.of(message))
         if message.options or message.in_reply_to:
             receipt.warning = await _follow_through(broker, message, actor)
     return BatchResult(items)  # type: ignore[arg-type]

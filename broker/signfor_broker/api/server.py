@@ -24,7 +24,6 @@ from signfor_broker.broker import Broker
 _BODY_BUDGET = 2 * MAX_REQUEST
 _SMALL_BODY = 16 << 10
 _UPLOAD_TIMEOUT = 30
-_RESERVED = web.RequestKey("reserved", int)
 
 
 class Server:
@@ -36,6 +35,7 @@ class Server:
         self._gate = Gate(broker.store, self.token, {host.lower() for host in broker.config.allowed_hosts})
         self._requests = 0
         self._body_bytes = 0
+        self._reserved: dict[int, int] = {}
 
     async def listen_on_socket(self) -> None:
         """The caller holds the home's lock, so a file at this path is a dead broker's."""
@@ -112,7 +112,7 @@ class Server:
                 return error_response(error)
             finally:
                 self._requests -= 1
-                self._body_bytes -= request.pop(_RESERVED, 0)
+                self._body_bytes -= self._reserved.pop(id(request), 0)
 
         return handle
 
@@ -131,7 +131,7 @@ class Server:
                 while self._body_bytes + size > _BODY_BUDGET:
                     await anyio.sleep(0.01)
                 self._body_bytes += size
-                request[_RESERVED] = size
+                self._reserved[id(request)] = size
                 return await request.read()
         except TimeoutError:
             raise _overloaded(f"The request's body could not be read within {_UPLOAD_TIMEOUT} s.") from None

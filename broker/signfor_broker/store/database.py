@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections import Counter
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
@@ -15,7 +15,8 @@ import structlog
 from signfor.errors import OutcomeUnknown, SignforError
 from signfor_broker import clock
 from signfor_broker.config import Config
-from signfor_broker.message import Message, Stage
+from signfor_broker.message import Message
+from signfor_broker.store.backlog import Backlog
 from signfor_broker.store.rows import COLUMNS, Rows
 from signfor_broker.store.schema import open_writer, read_only_uri
 from signfor_broker.store.transaction import Commit, Tx
@@ -25,6 +26,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 LOCK_PATIENCE = 2.0
+_QUICK_COMMIT = 0.002
 _SCANNERS = 3
 
 
@@ -51,14 +53,10 @@ class Store(Rows):
         self.config = config
         self.listeners: list[Callable[[Commit], None]] = []
         """Called after each commit that changed messages, before any job learns of it."""
-        self.backlog = Counter[str](
-            dict(
-                reader.execute(
-                    "SELECT receiver, count(*) FROM messages WHERE stage > 0 AND stage = ? GROUP BY receiver",
-                    (int(Stage.QUEUED),),
-                )
-            )
-        )
+        self.before_commit: list[Callable[[Tx, Commit], None]] = []
+        """Called with what a commit is about to do, to write rows of their own in it."""
+        self.backlog = Backlog(reader)
+        self._commits_are_quick = False
         self._writer = writer
         self._writer_thread = writer_thread
         self._scanners = scanners
@@ -135,7 +133,9 @@ class Store(Rows):
                 spoiler = _run(jobs, tx)
                 if not spoiler:
                     commit = tx.flush(self._known_facts)
-                    await self._writer_thread.commit()
+                    for hook in self.before_commit:
+                        hook(tx, commit)
+                    await self._sync()
                     break
             except Exception:
                 self._roll_back(tx)
@@ -144,16 +144,22 @@ class Store(Rows):
             jobs = [job for job in jobs if job is not spoiler]
         self._last_seq = tx.last_seq
         if commit.added or commit.changed:
-            self.backlog.update(commit.backlog)
-            for receiver in commit.backlog:
-                if not self.backlog[receiver]:
-                    del self.backlog[receiver]
+            self.backlog.update(commit.joined, commit.left)
             for listener in self.listeners:
                 try:
                     listener(commit)
                 except Exception:
                     # The commit stands, so its jobs must still be told so.
                     log.exception("listener_failed")
+
+    async def _sync(self) -> None:
+        """On a quick disk the trip to a thread takes longer than the commit. A slow one must not stall reads."""
+        started = time.monotonic()
+        if self._commits_are_quick:
+            self._writer.commit()
+        else:
+            await self._writer_thread.commit()
+        self._commits_are_quick = time.monotonic() - started < _QUICK_COMMIT
 
     async def _begin(self) -> None:
         for attempts_left in range(int(LOCK_PATIENCE / 0.02), -1, -1):

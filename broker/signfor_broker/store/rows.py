@@ -11,6 +11,7 @@ from signfor.errors import SignforError
 from signfor_broker.message import Message, Stage
 
 COLUMNS = ", ".join(Message.__struct_fields__)
+UNSETTLED = "INDEXED BY unsettled WHERE stage > 0 AND route != 'mailbox'"
 _PREFIX = re.compile("[0-9a-f-]{1,36}")
 
 
@@ -67,13 +68,12 @@ class Rows:
         return [exact.get(given) or self.find(given) for given in ids_or_prefixes]
 
     def at_stage(self, receiver: str, stage: Stage, after: int = 0, limit: int = -1) -> list[Message]:
-        return self.select(
-            "INDEXED BY unsettled WHERE stage > 0 AND receiver = ? AND stage = ? AND seq > ? ORDER BY seq LIMIT ?",
-            receiver,
-            int(stage),
-            after,
-            limit,
-        )
+        """For push routes. A mailbox's mail is in `Store.backlog`."""
+        clause = f"{UNSETTLED} AND receiver = ? AND stage = ? AND seq > ? ORDER BY seq LIMIT ?"
+        return self.select(clause, receiver, int(stage), after, limit)
+
+    def by_seq(self, seqs: Sequence[int]) -> list[Message]:
+        return self.select("WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq", json_list(seqs))
 
     def body(self, message: Message) -> str | None:
         """None once it is redacted."""

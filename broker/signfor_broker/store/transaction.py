@@ -1,7 +1,7 @@
 """One group commit. Jobs change messages in memory, and `flush` writes them in a few statements."""
 
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import chain
@@ -38,8 +38,9 @@ class Commit(NamedTuple):
 
     added: list[Message]
     changed: list[tuple[Message, Before]]
-    backlog: Counter[str]
-    """By how much each receiver's queued mail grew or shrank."""
+    joined: dict[str, list[int]]
+    left: dict[str, list[int]]
+    """By receiver, the messages that entered and left its backlog."""
 
 
 class Tx(Rows):
@@ -118,7 +119,7 @@ class Tx(Rows):
         added = self.added
         changed = [pair for seq, pair in self._changed.items() if seq < self._first_new]
         updated = [message for message, _ in changed]
-        commit = Commit(added, changed, Counter([m.receiver for m in added if m.stage == _QUEUED]))
+        commit = Commit(added, changed, defaultdict(list), defaultdict(list))
         if not added and not changed:
             return commit
 
@@ -138,17 +139,25 @@ class Tx(Rows):
             )
             known_facts.add(facts)
             self.undo.append(known_facts.clear)
+        notable = [*changed]
+        for message in added:
+            if message.stage == _QUEUED:
+                commit.joined[message.receiver].append(message.seq)
+            if message.attention or message.seq in self._changed:
+                notable.append((message, _NEW))
         for message, before in changed:
-            if message.receiver != before.receiver:
+            if moved := message.receiver != before.receiver:
                 self.db.execute(
                     "UPDATE messages SET receiver = ?, route = ?, window = ? WHERE seq = ?",
                     (message.receiver, message.route, message.window, message.seq),
                 )
-            if before.stage == _QUEUED:
-                commit.backlog[before.receiver] -= 1
-            if message.stage == _QUEUED:
-                commit.backlog[message.receiver] += 1
-        self._summarise([*changed, *((m, _NEW) for m in added if m.attention or m.seq in self._changed)])
+            if moved or message.stage != before.stage:
+                if before.stage == _QUEUED:
+                    commit.left[before.receiver].append(message.seq)
+                if message.stage == _QUEUED:
+                    commit.joined[message.receiver].append(message.seq)
+        if notable:
+            self._summarise(notable)
         return commit
 
     def _insert(self, table: str, width: int, values: list[Any]) -> None:
