@@ -11,6 +11,9 @@ from signfor.wire import Delegation, Report
 from signfor_broker.rules import Seen, Verdict, verdict
 
 MAILBOX = "mailbox"
+LINK = "link"
+LONGEST_RETRY = 7 * 86400 * 1000
+"""For how many milliseconds a link may repeat a message. The other broker keeps its id for longer."""
 
 
 class Note(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -49,6 +52,8 @@ class Details(Struct, omit_defaults=True, frozen=True):
     report: Report | None = None
     origin: str = ""
     """The host whose broker forwarded it here."""
+    delay: int = 0
+    """For how many milliseconds it had waited on that host."""
 
 
 class Stage(IntEnum):
