@@ -1,0 +1,1 @@
+"""Benchmarks: `make bench`, or some of them with `make bench ARGS="rates cli"`."""
