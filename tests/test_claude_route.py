@@ -274,3 +274,90 @@ def test_a_clear_that_the_registry_misses_is_unverified_until_it_catches_up(rig)
     rig.post(f"/v1/messages/{sent}/verify", {"window": 30}).ok()
     rig.wait_for(sent, effect_status="consumed")
     assert len(bob.received) == 1
+
+
+def test_window_zero_hands_over_and_checks_nothing_until_asked(rig):
+    bob = FakeClaude(rig, "bob")
+    sent = send(rig, window=0)
+    bob.wait_received()
+    rig.wait_for(sent, transport_status="accepted", delivery_status="not_checked", windows=[], attention=None)
+    rig.post(f"/v1/messages/{sent}/verify").ok()
+    rig.wait_for(sent, effect_status="consumed")
+
+
+@pytest.mark.broker(follow_up_window=2)
+def test_an_approval_after_every_window_has_ended_opens_a_fresh_one(rig):
+    bob = FakeClaude(rig, "bob", mode="hold")
+    sent = send(rig)
+    rig.wait_for(sent, delivery_status="held")
+    eventually(lambda: all(window["outcome"] for window in rig.status(sent)["windows"]))
+    bob.approve()
+    bob.finish_turn()
+    rig.wait_for(sent, effect_status="consumed", attention=None)
+
+
+def test_an_agent_killed_before_its_model_answers_keeps_the_record_and_is_shown_as_gone(rig):
+    bob = FakeClaude(rig, "bob", mode="think")
+    sent = send(rig)
+    rig.wait_for(sent, delivery_status="verified_in_thread_history")
+    bob.kill()
+    rig.wait_for(
+        sent, delivery_status="verified_in_thread_history", effect_status="unchecked", reason="receiver_gone"
+    )
+
+
+def test_a_hold_whose_agent_is_killed_is_shown_as_gone(rig):
+    bob = FakeClaude(rig, "bob", mode="hold")
+    sent = send(rig)
+    rig.wait_for(sent, reason="held")
+    bob.kill()
+    rig.wait_for(sent, verified=False, reason="receiver_gone")
+
+
+def test_a_message_that_clear_wiped_before_any_answer_is_never_consumed(rig):
+    bob = FakeClaude(rig, "bob", mode="api_error")
+    sent = send(rig)
+    rig.wait_for(sent, reason="not_consumed")
+    bob.clear()
+    bob.mode = "consume"
+    rig.wait_for(send(rig), effect_status="consumed")
+    assert rig.status(sent)["effect_status"] == "unchecked"
+    assert ids(rig.audit()["items"]) == [sent]
+
+
+def test_another_agents_word_is_no_evidence(rig):
+    bob, other = FakeClaude(rig, "bob", mode="ignore"), FakeClaude(rig, "other", mode="ignore")
+    sent, own = send(rig, window=3), send(rig, to="claude:other")
+    [arrived], [its_own] = bob.wait_received(), other.wait_received()
+    other.transcript.peer_message(arrived.content, arrived.origin)
+    other.answer()
+    other.receipt(arrived, "denied")
+    other.receipt(its_own, "denied")
+    rig.wait_for(own, delivery_status="refused")
+    rig.wait_for(sent, delivery_status="accepted_unverified", effect_status="unchecked")
+
+
+def test_a_hook_that_blocks_a_persons_prompt_drops_no_message(rig):
+    bob = FakeClaude(rig, "bob", mode="enqueue")
+    bob.transcript.queue_operation("enqueue", content="typed by a person")
+    sent = queued(rig)
+    bob.transcript.queue_operation("dequeue")
+    bob.transcript.hook_block()
+    bob.answer()
+    read_so_far(rig, bob)
+    assert rig.status(sent)["delivery_status"] == "verified_enqueued"
+
+
+@pytest.mark.parametrize(("mode", "verdict"), [("hold", "held"), ("refuse", "refused")])
+def test_a_confined_agent_cannot_fetch_what_its_own_policy_kept_from_it(team, mode, verdict):
+    bob = FakeClaude(team, "bob", mode=mode)
+    sent = send(team, "the launch code is 0451", sender="lead")
+    team.wait_for(sent, delivery_status=verdict)
+    as_mcp = {"Signfor-Caller": json.dumps({"claude_socket": str(bob.socket), "confined": True})}
+    assert team.get("/v1/whoami", headers=as_mcp).ok()["identity"] == "observed"
+    for reply in (
+        team.get(f"/v1/messages/{sent}", headers=as_mcp),
+        team.get("/v1/messages", bodies="true", headers=as_mcp),
+        team.post(f"/v1/messages/{sent}/read", headers=as_mcp),
+    ):
+        assert "launch code" not in reply.text

@@ -1,6 +1,7 @@
 """The Python clients, and how every client tells "not sent" from "may be stored"."""
 
 import asyncio
+import signal
 import socket
 import sys
 import threading
@@ -8,7 +9,7 @@ from uuid import uuid4
 
 import pytest
 
-from signfor.errors import SignforError
+from signfor.errors import OutcomeUnknown, SignforError
 from tests.support import ids
 
 
@@ -153,3 +154,15 @@ def test_a_broker_that_dies_before_it_answers_may_have_stored_the_message(bare_r
         with pytest.raises(SignforError, match=f"{message_id} may be stored") as raised:
             send(bare_rig, message_id)
     assert raised.value.code == "outcome_unknown"
+
+
+def test_a_send_that_times_out_names_its_id_and_a_retry_cannot_double_it(team):
+    team.broker.send_signal(signal.SIGSTOP)
+    try:
+        with team.client("lead", timeout=0.2) as hasty, pytest.raises(OutcomeUnknown) as raised:
+            hasty.send("qa", "hi")
+    finally:
+        team.broker.send_signal(signal.SIGCONT)
+    with team.client("lead") as patient:
+        patient.send("qa", "hi", message_id=raised.value.message_id)
+    assert ids(team.inbox("qa")) == [raised.value.message_id]

@@ -1,6 +1,7 @@
 """serve, up and down, and what outlives a broker."""
 
 import contextlib
+import os
 import re
 import subprocess
 from datetime import UTC, datetime
@@ -45,6 +46,35 @@ def test_a_broker_started_inside_an_agent_is_not_its_child_and_has_none_of_its_v
     assert shell.pid not in [parent.pid for parent in broker.parents()]
     assert broker.environ().keys() & variables.keys() == set()
     assert broker.environ().items() >= config.items()
+
+
+def test_serve_inside_an_agent_runs_a_broker_that_is_not_its_child_and_ends_with_it(bare_rig):
+    rig = bare_rig.start(env=FakeClaude(bare_rig, "bob").env)
+    assert os.getpid() not in [parent.pid for parent in psutil.Process(rig.broker_pid()).parents()]
+    assert (rig.stop(), rig.broker_pid()) == (0, None)
+
+
+def test_a_broker_outlives_the_folder_that_it_was_started_in(bare_rig):
+    rig, worktree = bare_rig, bare_rig.folder("worktree")
+    assert rig.cli("up", cwd=worktree, env={"SIGNFOR_HOME": "../signfor"}).code == 0
+    worktree.rmdir()
+    FakeClaude(rig, "bob")
+    assert rig.cli("send", "bob", "hi", "--verify", "--wait", "30").code == 0
+    assert rig.cli("doctor").code == rig.cli("down").code == 0
+
+
+@pytest.mark.parametrize("command", [["serve"], ["up"], ["send", "qa", "hi"]], ids=" ".join)
+def test_a_home_too_deep_for_a_socket_is_named_as_the_cause(bare_rig, command):
+    result = bare_rig.cli(*command, env={"SIGNFOR_HOME": str(bare_rig.root / ("x" * 110))})
+    assert result.code in (2, 4)
+    assert "long" in result.err
+    assert "Traceback" not in result.err
+
+
+def test_a_shared_folder_is_refused_as_a_home_and_not_locked_against_its_other_users(bare_rig):
+    bare_rig.folder("signfor").chmod(0o1777)  # As SIGNFOR_HOME=/tmp would find it.
+    assert bare_rig.cli("up").code == 2
+    assert bare_rig.signfor_home.stat().st_mode & 0o7777 == 0o1777
 
 
 def test_a_second_broker_on_the_same_home_is_refused_and_the_first_goes_on(team):

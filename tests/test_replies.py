@@ -128,3 +128,29 @@ def test_a_native_send_message_to_the_from_address_reaches_the_sender(team):
     bob.send_message(arrived.source, "green 你好\nline 2")
     [answer] = team.inbox("lead", wait=30)
     assert (answer["body"], answer["sender_identity"]) == ("green 你好\nline 2", "observed")
+
+
+def test_an_agent_that_took_over_the_addressees_name_is_a_third_party(team):
+    bob = FakeClaude(team, "bob", mode="ignore")
+    question = team.send("claude:bob", "is it green?", sender="lead")["message_id"]
+    bob.wait_received()
+    bob.update_entry(name="robert")
+    namesake = FakeClaude(team, "bob")
+    assert team.cli("ack", question, "--json", env=namesake.env).json["acked"] == []
+    assert team.cli("reply", question, "not mine", env=namesake.env).code == 0
+    assert team.status(question)["effect_status"] == "unchecked"
+    assert team.cli("reply", question, "green", env=bob.env).code == 0
+    assert team.status(question)["effect_status"] == "replied"
+
+
+def test_an_answer_that_comes_before_the_hand_over_ends_the_dispatch(team):
+    first = FakeClaude(team, "bob")
+    team.register("builder", "claude:bob")
+    first.exit()
+    question = team.send("builder", "is it green?", sender="lead")["message_id"]
+    team.send(None, "green", sender="builder", in_reply_to=question)
+    team.wait_for(question, transport_status="accepted", verified=True, waiting_for=None)
+    second = FakeClaude(team, "bob")
+    team.register("builder", "claude:bob")
+    later = team.send("builder", "later", sender="lead")["message_id"]
+    assert [message.id for message in second.wait_received()] == [later]
