@@ -7,7 +7,7 @@ from importlib import import_module
 
 from tests.support import REPO
 
-PARTS = ("rates",)
+PARTS = "rates", "interfaces", "scale", "watching", "hosts", "agents"
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"No such benchmark: {', '.join(unknown)}. There are: {', '.join(PARTS)}")

@@ -28,7 +28,7 @@ def median_ms(call, runs=50):
 def cpu_seconds(pid):
     """Of all its threads, from the scheduler's own count: clock ticks are too coarse for an idle process."""
     return sum(
-        int(open(f"/proc/{pid}/task/{thread.id}/schedstat").read().split()[0]) / 1e9  # noqa: SIM115
+        int(open(f"/proc/{pid}/task/{thread.id}/schedstat").read().split()[0]) / 1e9
         for thread in psutil.Process(pid).threads()
     )
 
