@@ -42,7 +42,7 @@ class Audit:
 
     async def page(self, query: AuditQuery) -> AuditPage:
         messages, cursor = await self.select(query)
-        groups = await self._groups(query)
+        groups = await self.groups(query)
         by_reason, by_peer = Counter[str](), Counter[str]()
         for group in groups:
             by_reason[group.reason] += group.count
@@ -50,7 +50,7 @@ class Audit:
         items = list(map(self._receipts.of, messages))
         return AuditPage(items, by_peer.total(), cursor, dict(by_reason), dict(by_peer), groups)
 
-    async def _groups(self, query: AuditQuery) -> list[AuditGroup]:
+    async def groups(self, query: AuditQuery) -> list[AuditGroup]:
         where = _selection(query)
         if query.status is None and query.older_than is None:
             ends = f"{_END_OF_GROUP.format('ASC')} AS first, {_END_OF_GROUP.format('DESC')} AS last"

@@ -18,6 +18,7 @@ from signfor.wire import MAX_REQUEST
 from signfor_broker import api
 from signfor_broker.api.access import Gate, is_loopback, operator_token
 from signfor_broker.api.endpoints import ENDPOINTS, Call, Endpoint, error_response, parse_caller
+from signfor_broker.api.visits import Visits
 from signfor_broker.broker import Broker
 
 # Request bodies that may be in memory at once. Beyond it the broker pushes back instead of growing.
@@ -33,6 +34,9 @@ class Server:
         self.urls: list[str] = []
         self._stack = stack
         self._gate = Gate(broker.store, self.token, {host.lower() for host in broker.config.allowed_hosts})
+        self.visits = Visits()
+        self._loopback_url = ""
+        self._opening = anyio.Lock()
         self._requests = 0
         self._body_bytes = 0
         self._reserved: dict[int, int] = {}
@@ -63,7 +67,7 @@ class Server:
                 context.load_cert_chain(config.tls_cert, config.tls_key or None)
             if not (context or is_loopback(host) or config.behind_tls_proxy):
                 raise _cannot_listen(
-                    f"{address} is not a loopback address, and without TLS its tokens would travel in the clear.",
+                    f"{address} is not a loopback address, and without TLS tokens would travel in the clear.",
                     "Give --tls-cert and --tls-key, or --behind-tls-proxy if a proxy provides TLS.",
                 )
             runner = await self._runner(self._gate)
@@ -76,6 +80,22 @@ class Server:
         shown = f"[{host}]" if ":" in host else host
         self.urls.append(f"{'https' if context else 'http'}://{shown}:{runner.addresses[0][1]}")
         return self.urls[-1]
+
+    async def loopback_url(self) -> str:
+        """A listener for the page, opened when it is first asked for."""
+        async with self._opening:
+            if not self._loopback_url:
+                self._loopback_url = await self.listen_on_tcp("127.0.0.1:0", configured_tls=False)
+        return self._loopback_url
+
+    @staticmethod
+    def came_by_tcp(request: web.Request) -> bool:
+        return not isinstance(request.get_extra_info("sockname"), str)
+
+    def admit_again(self, call: Call) -> None:
+        """For a stream, which must end when its token is revoked."""
+        if call.caller.confined and self.came_by_tcp(call.request):
+            self._gate.admit(call.request, call.caller)
 
     async def _runner(self, gate: Gate | None) -> web.AppRunner:
         app = web.Application(client_max_size=MAX_REQUEST)
@@ -99,7 +119,9 @@ class Server:
                 caller = parse_caller(request.headers.get(CALLER_HEADER))
                 if gate:
                     gate.check_browser(request)
-                    if not endpoint or endpoint.access != "public":
+                    if not endpoint or not (
+                        endpoint.access == "public" or self.visits.admits(request, endpoint.path)
+                    ):
                         caller = gate.admit(request, caller)
                 if not endpoint:
                     return await _no_such_endpoint(request)

@@ -1,4 +1,4 @@
-"""The store's files. Never open one outside SQLite while the store is open: closing it drops SQLite's locks."""
+"""The store's files. Never open one beside SQLite: closing it would drop SQLite's locks."""
 
 import os
 
