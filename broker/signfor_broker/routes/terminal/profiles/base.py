@@ -1,0 +1,59 @@
+"""What the route must know of a program in order to type into it."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+from signfor_broker.routes.terminal.screen import Reading, Screen
+
+# A word that starts with @ names a file to attach. CJK punctuation starts a word too.
+AT_MENTION = r"(?<![^\s。、？！])@(?=\S)"
+ENVELOPE_END = "[signforend]"  # Squashed.
+
+
+class Typed(NamedTuple):
+    """Our text, as the pastes that carry it."""
+
+    head: str
+    """Pasted by itself, so that the message's id stays in view when the rest collapses to a placeholder."""
+    rest: str
+
+
+def squashed(text: str) -> str:
+    """What survives any wrapping and any tmux: no white space, zero-width characters or emoji."""
+    return "".join(
+        character
+        for character in unicodedata.normalize("NFC", text)
+        if unicodedata.category(character)[0] not in "ZCM" and not "\U0001f000" <= character <= "\U0001faff"
+    )
+
+
+class Profile(ABC):
+    name: ClassVar[str]
+    """Also the name of the agent's program."""
+    title: ClassVar[str]
+    hazard: ClassVar[re.Pattern[str]] = re.compile("(?!)")
+    """Matches each character that the program would act on or alter."""
+    submit_key: ClassVar[str] = "\r"
+    settle: ClassVar[float] = 0
+    """For how many seconds after a paste the key would be taken for a newline."""
+
+    @abstractmethod
+    def read(self, screen: Screen) -> Reading:
+        """Read the current input box, never the history. When in doubt, return UNKNOWN."""
+
+    def placeholder(self, paste: str) -> str | None:
+        """A pattern for what this paste collapses to, without its spaces."""
+        return None
+
+    def holds(self, screen: Screen, typed: Typed) -> bool:
+        """Whether the box holds exactly this text."""
+        reading = self.read(screen)
+        if not (shown := squashed(reading.box or "")):
+            return False
+        whole = squashed(typed.head + typed.rest)
+        if shown == whole or (reading.scrolled and whole.endswith(shown)):
+            return True
+        collapsed = self.placeholder(typed.rest)
+        return bool(collapsed and re.fullmatch(re.escape(squashed(typed.head)) + collapsed, shown))
