@@ -1,6 +1,7 @@
 """The broker's process. `signfor serve` and `signfor up` start it, with their options as one JSON argument."""
 
 import contextlib
+import errno
 import fcntl
 import gc
 import json
@@ -8,6 +9,7 @@ import os
 import resource
 import signal
 import socket
+import stat
 import sys
 from typing import Any
 
@@ -29,6 +31,8 @@ def take_home(home: str) -> None:
     """Hold the home's lock until exit. A second broker would silently take over the socket."""
     try:
         os.makedirs(home, mode=0o700, exist_ok=True)
+        if os.stat(home).st_mode & stat.S_ISVTX:
+            raise PermissionError(errno.EPERM, "it is shared with other users")
         os.chmod(home, 0o700)
         fcntl.flock(os.open(lock_path(home), os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -13,8 +13,8 @@ from signfor.errors import SignforError, bad_input
 from signfor.ids import ID_PATTERN
 from signfor.wire import Agent, Caller, PeerRequest, PeerState
 from signfor_broker import clock
-from signfor_broker.message import MAILBOX, Message, Stage
-from signfor_broker.routes.base import Binding, Route, ambiguous_address, unknown_address
+from signfor_broker.message import LINK, MAILBOX, Message, Stage, host_of, is_host_name
+from signfor_broker.routes.base import Binding, OtherHosts, Route, ambiguous_address, unknown_address
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
 from signfor_broker.store.transaction import Tx
@@ -48,6 +48,11 @@ def mailbox(name: str) -> Binding:
     return Binding(f"{MAILBOX}:{name}", name)
 
 
+def remote(address: str) -> Binding:
+    """`<address>@<host>`. Only that host knows what it means."""
+    return Binding(f"{LINK}:{address}", address)
+
+
 class Peer(NamedTuple):
     binding: Binding
     groups: list[str]
@@ -79,7 +84,7 @@ class Actor:
     def is_addressee(self, message: Message) -> bool:
         return (
             message.receiver in self.keys
-            or self.name == message.recipient
+            or self._owns(message.recipient)
             or (
                 message.route != MAILBOX
                 and any(note.data and note.data.get("reader") in self.keys for note in message.notes)
@@ -87,13 +92,36 @@ class Actor:
         )
 
     def is_sender(self, message: Message) -> bool:
-        return bool(self.name) and (self.name == message.sender or message.details.sender_key in self.keys)
+        return self._owns(message.sender) or message.details.sender_key in self.keys
+
+    def is_asker(self, message: Message) -> bool:
+        """Whether replies to it come here."""
+        return self._owns(message.reply_to) or message.details.reply_key in self.keys
+
+    def _owns(self, name: str) -> bool:
+        """An agent's own address can pass to another process. A peer's name passes only by `register`."""
+        return (
+            bool(name)
+            and name == self.name
+            and not (self.observed and self.target and not self.target.is_peer)
+        )
+
+    def may_read(self, message: Message) -> bool:
+        """A confined agent cannot fetch what its own inbound policy kept from it, or has yet to see."""
+        if not self.confined or self.is_sender(message) or not self.is_addressee(message):
+            return True
+        state = message.verdict
+        return state.transport not in ("pending", "sending", "not_sent") and state.delivery not in (
+            "held",
+            "refused",
+        )
 
 
 class Directory:
     def __init__(self, store: Store, routes: dict[str, Route]) -> None:
         self._store = store
         self._routes = routes
+        self.hosts: OtherHosts | None = None
         self.version = 0
         """Grows whenever a peer changes."""
         self.peers = {
@@ -105,6 +133,8 @@ class Directory:
         route, _, name = key.partition(":")
         if route == MAILBOX:
             return mailbox(name)
+        if route == LINK:
+            return remote(name)
         return msgspec.json.decode(
             self._store.value("SELECT binding FROM bindings WHERE key = ?", key), type=Binding
         )
@@ -118,7 +148,7 @@ class Directory:
 
     @staticmethod
     def remember(tx: Tx, binding: Binding) -> None:
-        if binding.route != MAILBOX:
+        if binding.route not in (MAILBOX, LINK):
             text = msgspec.json.encode(binding).decode()
             tx.execute("INSERT OR REPLACE INTO bindings VALUES (?, ?, ?)", binding.key, text, tx.now)
 
@@ -155,6 +185,12 @@ class Directory:
         peer = self.peer(address)
         if not peer:
             check_text(address, "address")
+            if self.hosts and (host := self._host_in(address)):
+                if host != self.hosts.own_name:
+                    await self.hosts.require(host)
+                    return Target(address, remote(address), False)
+                address = address.rpartition("@")[0]
+                peer = self.peer(address)
             if ":" in address:
                 binding = await self._route_of(address).resolve(address)
                 return Target(binding.address, binding, False)
@@ -172,7 +208,16 @@ class Directory:
         running = [
             agent.address for agent in await self.agents() if agent.state == "alive" and not agent.registered
         ]
-        raise unknown_address(address, [*(self._near(address) or list(self.peers)[:20]), *running])
+        alone = not self.hosts and self._host_in(address)
+        raise unknown_address(
+            address,
+            [*(self._near(address) or list(self.peers)[:20]), *running],
+            f"{address!r} names a host, and this broker was not started with --nats." if alone else "",
+        )
+
+    @staticmethod
+    def _host_in(address: str) -> str:
+        return host_of(address) if address.rfind("@") > 0 and is_host_name(host_of(address)) else ""
 
     def _same_agent(self, bound: Binding, agent: Binding) -> bool:
         route = self._routes.get(bound.route)
@@ -183,6 +228,12 @@ class Directory:
         target = self.peer(name)
         if not target:
             check_text(name, "sender")
+            if self.hosts and self._host_in(name) not in ("", self.hosts.own_name):
+                raise bad_input(
+                    f"{name!r} is on another host, and only that host speaks for it.",
+                    "Run this there, or act as a peer of this host.",
+                    "forbidden",
+                )
             try:
                 target = await self.resolve(name)
             except SignforError as error:
@@ -239,7 +290,7 @@ class Directory:
             if request.prompt or request.tmux_socket:
                 raise bad_input("A prompt or a tmux socket needs a pane.", "Add an address such as tmux:%3.")
             binding = mailbox(name)
-        elif ":" in request.address:
+        elif ":" in request.address and not (self.hosts and self._host_in(request.address)):
             check_text(request.address, "address")
             binding = await self._route_of(request.address).bind(request)
         else:

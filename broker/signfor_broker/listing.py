@@ -64,5 +64,5 @@ async def list_messages(store: Store, receipts: Receipts, query: MessageQuery, a
     ((total,),) = await store.scan(f"SELECT count(*) FROM messages {where}", *where.params)
     found = await page_of(store, where, query, newest_first=query.newest_first)
     page = found[: query.limit]
-    items = receipts.with_bodies(page) if query.bodies else list(map(receipts.of, page))
+    items = receipts.with_bodies(page, actor) if query.bodies else list(map(receipts.of, page))
     return Page(items, total, next_cursor(found, len(items)))

@@ -70,12 +70,12 @@ class Mailboxes:
 
         def record(tx: Tx) -> Message:
             message = tx.find(message_id)
-            arrived = message.verdict.transport not in ("pending", "not_sent")
+            arrived = message.verdict.transport not in ("pending", "not_sent") and actor.may_read(message)
             if arrived and actor.is_addressee(message) and not message.has(Seen.READ):
                 tx.mark(message, Seen.READ, f"by {actor.name}")
             return message
 
-        return self._receipts.with_body(await self._store.write(record))
+        return self._receipts.with_body(await self._store.write(record), actor)
 
 
 def can_withdraw(tx: Tx, message: Message) -> bool:

@@ -8,11 +8,7 @@ from signfor_broker.store.rows import Rows
 
 def require_party(rows: Rows, actor: Actor, message: Message) -> None:
     def takes_part(other: Message) -> bool:
-        return (
-            actor.is_sender(other)
-            or actor.is_addressee(other)
-            or bool(actor.name and actor.name == other.reply_to)
-        )
+        return actor.is_sender(other) or actor.is_addressee(other) or actor.is_asker(other)
 
     if not actor.confined or takes_part(message):
         return

@@ -7,10 +7,11 @@ from signfor.errors import SignforError
 from signfor.goals import default_goal, outcome
 from signfor.wire import Advice, Attention, Evidence, Problem, Receipt, Window
 from signfor_broker.clock import rfc3339
-from signfor_broker.message import MAILBOX, Message, Note, parse_trail
+from signfor_broker.directory import Actor
+from signfor_broker.message import LINK, MAILBOX, Message, Note, parse_trail
 from signfor_broker.rules import Seen, bits, verdict
 from signfor_broker.store.rows import Rows
-from signfor_broker.wording import ATTENTION, EVIDENCE, MAILED
+from signfor_broker.wording import ATTENTION, ELSEWHERE, EVIDENCE, MAILED
 
 BODY_BUDGET = 8 << 20
 """A page ends early, with a cursor, rather than hold more text than this."""
@@ -68,27 +69,33 @@ class Receipts:
             receipt.expires_at = rfc3339(details.expires_at) if details.expires_at else None
         return receipt
 
-    def with_bodies(self, messages: Sequence[Message], budget: int = BODY_BUDGET) -> list[Receipt]:
+    def with_bodies(self, messages: Sequence[Message], reader: Actor | None = None) -> list[Receipt]:
         """May return only the first ones: see `BODY_BUDGET`."""
         receipts = []
-        for message, body in zip(messages, self._rows.bodies(messages, budget), strict=False):
+        for message, body in zip(messages, self._rows.bodies(messages, BODY_BUDGET), strict=False):
             receipts.append(receipt := self.of(message))
+            if reader and not reader.may_read(message):
+                receipt.warning = "The text is withheld: this message was not delivered to you."
+                continue
             receipt.body = body
             if message.options:
                 receipt.delegation, receipt.report = message.details.delegation, message.details.report
         return receipts
 
-    def with_body(self, message: Message) -> Receipt:
-        return self.with_bodies([message])[0]
+    def with_body(self, message: Message, reader: Actor | None = None) -> Receipt:
+        return self.with_bodies([message], reader)[0]
 
     def answer(self, message: Message) -> Receipt | None:
         """The addressee's first reply."""
         noted = message.last(Seen.REPLIED)
         reply = noted and self._rows.get(noted.locator)
-        return self.with_body(reply) if reply else None
+        # Another host's evidence could cite any message.
+        return self.with_body(reply) if reply and reply.in_reply_to == message.id else None
 
     def _attention(self, message: Message, reason: str) -> Attention:
         layer, action = ATTENTION[reason]
+        if message.route == LINK:
+            action += ELSEWHERE
         mailed_action = MAILED.get(reason) if message.route == MAILBOX else None
         next_action = (mailed_action or action).format(
             id=message.id, to=message.recipient, blocker=message.waiting_for

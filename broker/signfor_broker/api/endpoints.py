@@ -31,6 +31,7 @@ Access = Literal["public", "peer", "operator"]
 
 _encode = msgspec.json.Encoder().encode
 _ANONYMOUS = Caller()
+_OPERATOR = Actor()
 
 
 @dataclass(slots=True)
@@ -43,6 +44,10 @@ class Call:
 
     async def actor(self) -> Actor:
         return await self.broker.directory.identify(self.caller)
+
+    async def confined_actor(self) -> Actor:
+        """For a read, where identity matters only if it limits what the caller may see."""
+        return await self.actor() if self.caller.confined else _OPERATOR
 
 
 @dataclass(frozen=True)

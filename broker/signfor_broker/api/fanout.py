@@ -2,7 +2,6 @@
 
 from signfor.wire import Broadcast, BroadcastRequest, Gathered, GatherRequest, WaitQuery
 from signfor_broker.api.endpoints import Call, endpoint
-from signfor_broker.directory import Actor
 
 
 @endpoint("POST", "/v1/broadcasts", "peer", created=True)
@@ -16,5 +15,5 @@ async def broadcast(call: Call, body: BroadcastRequest, query: WaitQuery) -> Bro
 @endpoint("POST", "/v1/gather", "peer")
 async def gather(call: Call, body: GatherRequest) -> Gathered:
     """Wait for the answers to requests or broadcasts, and say why each silent peer is silent."""
-    actor = await call.actor() if call.caller.confined else Actor()
+    actor = await call.confined_actor()
     return await call.broker.fanout.gather(body, actor)

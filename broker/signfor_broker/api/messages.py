@@ -45,7 +45,7 @@ async def send(call: Call, body: SendRequest, query: WaitQuery) -> Receipt:
     outcome = await call.broker.sending.send(body, actor)
     message, call.status = (outcome.message, 200) if isinstance(outcome, Repeat) else (outcome, 201)
     warning = await _follow_through(call.broker, message, actor)
-    receipt = await _after_wait(call.broker, message, query, with_body=False)
+    receipt = await _after_wait(call.broker, message, query)
     receipt.warning = warning
     return receipt
 
@@ -118,10 +118,13 @@ async def _follow_through(broker: Broker, message: Message, actor: Actor) -> str
     return None
 
 
-async def _after_wait(broker: Broker, message: Message, query: WaitQuery, *, with_body: bool) -> Receipt:
+async def _after_wait(
+    broker: Broker, message: Message, query: WaitQuery, reader: Actor | None = None
+) -> Receipt:
+    """The body comes too if there is a `reader`."""
     if query.wait:
         (message,) = await broker.waiting.for_goal([message], query.until, query.wait)
-    receipt = broker.receipts.with_body(message) if with_body else broker.receipts.of(message)
+    receipt = broker.receipts.with_body(message, reader) if reader else broker.receipts.of(message)
     if query.until == "replied":
         receipt.reply = broker.receipts.answer(message)
     return receipt
@@ -129,22 +132,20 @@ async def _after_wait(broker: Broker, message: Message, query: WaitQuery, *, wit
 
 async def visible(call: Call, id: str) -> Message:
     message = call.broker.store.find(id)
-    if call.caller.confined:
-        require_party(call.broker.store, await call.actor(), message)
+    require_party(call.broker.store, await call.confined_actor(), message)
     return message
 
 
 @endpoint("GET", "/v1/messages/{id}", "peer")
 async def status(call: Call, id: str, query: WaitQuery) -> Receipt:
     """The receipt and the body, at once or when a goal is met."""
-    return await _after_wait(call.broker, await visible(call, id), query, with_body=True)
+    return await _after_wait(call.broker, await visible(call, id), query, await call.confined_actor())
 
 
 @endpoint("GET", "/v1/messages", "peer")
 async def messages(call: Call, query: MessageQuery) -> Page[Receipt]:
     """List receipts, oldest first."""
-    actor = await call.actor() if call.caller.confined else Actor()
-    return await list_messages(call.broker.store, call.broker.receipts, query, actor)
+    return await list_messages(call.broker.store, call.broker.receipts, query, await call.confined_actor())
 
 
 @endpoint("POST", "/v1/receipts")

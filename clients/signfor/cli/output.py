@@ -117,5 +117,5 @@ def message_lines(receipt: Any) -> list[str]:
     for name, value in {**receipt.get("delegation", {}), **receipt.get("report", {})}.items():
         lines.append(labelled(f"  {name.replace('_', ' ')}", value))
     if "body" not in receipt:
-        return [*lines, "  (the body was erased)"]
+        return [*lines, f"  ({receipt.get('warning', 'the body was erased')})"]
     return lines + [f"  | {line}" for line in inert(receipt["body"]).removesuffix("\n").split("\n")]
