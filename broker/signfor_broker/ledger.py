@@ -74,7 +74,8 @@ class BrokerLedger:
         await store.write_patiently(lambda tx: sending.store(tx, [request], [plan], actor))
 
     def _sender_of(self, message: Message) -> Target | None:
-        directory, key = self._broker.directory, message.details.sender_key
+        directory, details = self._broker.directory, message.details
+        key = details.sender_key or (details.reply_key if message.reply_to == message.sender else "")
         return directory.peer(message.sender) or (
             Target(message.sender, directory.binding(key), False) if key else None
         )
