@@ -59,6 +59,8 @@ def answer(parent, **fields):
 
 
 BLOCKED = sample("inbox_blocked_by_hook")[-1]
+HELD = sample("inbox_held_then_expired", "M-by3")[0]
+AFTERWARDS = 1 << 50
 FOREIGN = {"type": "queue-operation", "operation": "enqueue", "content": "a person's prompt"}
 
 
@@ -89,7 +91,7 @@ FOREIGN = {"type": "queue-operation", "operation": "enqueue", "content": "a pers
 )
 def test_each_sample_tells_what_became_of_its_message(name, mark, expected):
     transcript = Transcript(typed=name.startswith("typed"))
-    assert story(read(transcript, sample(name, mark)) + transcript.settle(), mark) == expected
+    assert story(read(transcript, sample(name, mark)) + transcript.settle(0), mark) == expected
 
 
 @pytest.mark.parametrize(("name", "mark"), [("inbox_mid_turn", "M-busy2"), ("typed_mid_turn", "M-q3")])
@@ -119,11 +121,26 @@ def test_a_withdrawn_prompt_that_is_submitted_again_is_answered():
     assert story(read(Transcript(typed=True), records), "[msg m-0010]") == "in_history in_history answered"
 
 
+@pytest.mark.parametrize(
+    ("later", "idle_since", "expected"),
+    [
+        ([], AFTERWARDS, "held dropped"),
+        ([], 0, "held"),
+        ([operation("enqueue", "M-by3")], AFTERWARDS, "held enqueued"),
+        ([HELD | {"content": HELD["content"].partition("The sender")[0]}], AFTERWARDS, "held held"),
+    ],
+    ids=["closed", "not yet shown", "released", "now held by the setting, with no dialog"],
+)
+def test_a_hold_is_lost_only_when_its_dialog_closed_without_a_release(later, idle_since, expected):
+    transcript = Transcript()
+    assert story(read(transcript, [HELD, *later]) + transcript.settle(idle_since), "M-by3") == expected
+
+
 def test_of_several_queued_messages_only_those_that_a_hook_blocked_are_dropped():
     transcript = Transcript()
     records = [operation("enqueue", mark) for mark in "abc"] + [operation("dequeue")] * 3
     seen = read(transcript, [*records, answer("the turn before"), BLOCKED, delivery("b"), BLOCKED])
-    seen += transcript.settle()
+    seen += transcript.settle(0)
     assert [story(seen, mark) for mark in "abc"] == [
         "enqueued dropped",
         "enqueued in_history",
@@ -144,7 +161,7 @@ def test_of_several_queued_messages_only_those_that_a_hook_blocked_are_dropped()
 )
 def test_a_block_that_may_be_another_prompts_drops_nothing(queued, records):
     transcript = Transcript(queued=queued)
-    assert story(read(transcript, [*records, answer("x")]) + transcript.settle(), "a") == "enqueued"
+    assert story(read(transcript, [*records, answer("x")]) + transcript.settle(0), "a") == "enqueued"
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ from signfor_broker.rules import Seen
 # It allows each sender 30 at once, then one every 2 s. The margin covers a receiver that reads late.
 BURST = 28
 MILLIS_PER_MESSAGE = 2050
-MOST_QUEUED = 50
-MOST_HELD = 100
+# It queues 50 and holds 100. But a release fills the queue at once, and drops whatever arrives just then.
+MOST_WAITING = 50
+TRANSCRIPT_LAG = 2000
 UNSEEN_FOR = 60_000
 """How long a message that left no trace is assumed to be still on its way."""
 RECALLED = 1000
@@ -39,7 +40,7 @@ class Pacer:
         intent = message.last(Seen.INTENT)
         assert intent
         self._allowances[message.sender] = _Allowance(message.mark.get("allowance", 0), intent.at)
-        if not (message.verdict.verified or message.verdict.final):
+        if not _has_arrived(message):
             self._unseen[message.id] = message.sender, intent.at
             self._unqueued.add(message.id)
 
@@ -59,23 +60,31 @@ class Pacer:
         self._held = 0
         for id_ in list(self._unqueued):
             message = self._ledger.message(id_)
-            state = message.verdict if message else None
-            if message and state and state.delivery == "held" and not message.has(Seen.DISMISSED):
+            if message and _counts_as_held(message, now):
                 self._held += 1
                 self._unseen.pop(id_, None)
-            elif not state or state.verified or state.final or id_ not in self._unseen:
+            elif not message or _has_arrived(message) or id_ not in self._unseen:
                 self._unqueued.discard(id_)
                 self._unseen.pop(id_, None)
 
     def wait_for_room(self, sender: str, queued: int, seen: set[str]) -> Wait | None:
         """`queued` is the length of its queue, by a transcript in which the ids `seen` have turned up."""
         self._unseen = {id_: sent for id_, sent in self._unseen.items() if id_ not in seen}
-        # Once released, held messages take each place in the queue as it comes free.
-        if queued + len(self._unseen) + (self._held if queued else 0) >= MOST_QUEUED:
-            return Wait("pacing", 0.25, f"Claude Code's queue takes {MOST_QUEUED} messages")
-        if self._held + len(self._unseen) >= MOST_HELD:
-            return Wait("pacing", 0.5, f"Claude Code holds at most {MOST_HELD} messages for approval")
+        if queued + self._held + len(self._unseen) >= MOST_WAITING:
+            return Wait("pacing", 0.25, f"{MOST_WAITING} messages are already queued or held in Claude Code")
         # A stopped process reads them all at once when it wakes.
         if sum(sent[0] == sender for sent in self._unseen.values()) >= BURST:
             return Wait("pacing", 0.5, "Claude Code has not read the last burst yet", True)
         return None
+
+
+def _has_arrived(message: Message) -> bool:
+    return message.verdict.verified or message.verdict.final
+
+
+def _counts_as_held(message: Message, now: int) -> bool:
+    if message.verdict.delivery == "held":
+        return not message.has(Seen.DISMISSED)
+    # The receipt of a release comes before the transcript shows the message in the queue.
+    released = message.has(Seen.HELD) and message.last(Seen.ENQUEUED)
+    return bool(released and released.at > now - TRANSCRIPT_LAG and not message.verdict.final)

@@ -71,7 +71,7 @@ class Records:
         return {"transcript": (await self.measure())[0]}
 
     async def measure(self) -> tuple[Mark, set[str]]:
-        """A mark for now, and the ids that have shown up in the transcript since the last one."""
+        """A mark for now, and the messages that were enqueued since the last one."""
         return await to_thread.run_sync(self._measure)
 
     async def look(self, watched: Sequence[Message]) -> list[Observation]:
@@ -87,7 +87,7 @@ class Records:
         try:
             gauge = self._gauge = self._gauge_for(path, size_of(path))
             while True:
-                seen |= {observation.message_id for observation in gauge.read()}
+                seen |= _ids_with(gauge.read(), Seen.ENQUEUED)
                 if not gauge.tail.behind:
                     break
         except OSError:
@@ -167,12 +167,12 @@ class Records:
         placed = _ids_with(found, Seen.IN_HISTORY, Seen.DROPPED)
         missing = [m for m in messages if not m.has(Seen.IN_HISTORY) and m.id not in placed]
         idle = self.session.status == "idle" and self.session.status_updated_at < now() - QUIET
-        if missing and (gone or _time_to_search(trail)):
+        if missing and (gone or _time_to_search(trail, self.session)):
             trail.since = min(marks[m.id].at for m in missing)
             self._search(trail, found, skipped=set() if gone else self._in_use_by_others())
             if idle and not self.behind:
                 for reader in trail.own.values():
-                    found += reader.transcript.settle()
+                    found += reader.transcript.settle(self.session.status_updated_at)
 
     def _in_use_by_others(self) -> set[str]:
         return {
@@ -256,9 +256,9 @@ class Records:
         return path in self._was_current or not _same_conversation(mark.path, self._current)
 
 
-def _time_to_search(trail: _Trail) -> bool:
-    """Once the known files have been quiet for a moment, and then ever more rarely."""
-    grew_at = max(reader.grew_at for reader in trail.own.values())
+def _time_to_search(trail: _Trail, session: Session) -> bool:
+    """Once the agent and its files have been quiet for a moment, and then ever more rarely."""
+    grew_at = max(session.status_updated_at, *(reader.grew_at for reader in trail.own.values()))
     pause = min(max(QUIET, (trail.searched_at - grew_at) // 4), SLOWEST_SEARCH)
     return max(grew_at + QUIET, trail.searched_at + pause) < now()
 

@@ -132,7 +132,7 @@ class ClaudeRoute(Route):
                 await anyio.sleep_forever()
 
     def _listen_again(self) -> None:
-        """Receipts for what an earlier run handed over still come to the same paths."""
+        """Agents still answer at the paths that an earlier run gave them."""
         latest: dict[str, tuple[int, str]] = {}
         for binding in self.ledger.bindings(self.name):
             session = Session.of(binding)

@@ -20,7 +20,7 @@ from signfor_broker.rules import Seen
 Record = dict[str, Any]
 Sighting = tuple[Iterable[str], Seen, str]
 
-_HEADER = rf"\[signfor message ({ID_PATTERN})\]"
+_HEADER = rf"\[?signfor message ({ID_PATTERN})"  # A notice's preview loses its brackets.
 _FROM_US = re.compile(rf'{OPENING} from="{OWN_SOURCE}"[^>]*>\n{_HEADER}')
 _HELD = re.compile(rf"Held peer message — from {OWN_SOURCE}[^«]*«{_HEADER}")
 _NOT_TYPED = re.compile(r"<(?!pasted_content)[a-z-]+[ >]")
@@ -70,6 +70,7 @@ class Transcript:
         self._taken: set[str] = set()  # Out of the queue, and not in the conversation so far.
         self._blocks = 0  # Prompts that a hook blocked since then.
         self._last_block = ""
+        self._in_dialog: dict[str, tuple[int, str]] = {}  # Held for approval: since when, and the notice.
         self._unanswered: dict[str, frozenset[str]] = {}  # By record: our messages among its ancestors.
         self._typed_after: dict[str | None, frozenset[str]] = {}  # By the parent of their record.
 
@@ -102,10 +103,20 @@ class Transcript:
             for ids, kind, detail in sightings
             for id_ in ids
         ]
-        return found + (self.settle() if _is_answer(record) else [])
+        return found + (self._blocked() if _is_answer(record) else [])
 
-    def settle(self) -> list[Observation]:
-        """Name the messages that a hook blocked. Call it when the agent is known to be idle.
+    def settle(self, idle_since: int) -> list[Observation]:
+        """The losses that show once the agent is idle, and all that it wrote before has been read."""
+        # A denial leaves no record, and its receipt goes to no broker but the very process that sent it.
+        detail = "its approval dialog closed without releasing it: it was denied, or its hold expired"
+        closed = [id_ for id_, (since, _) in self._in_dialog.items() if since < idle_since]
+        lost = [
+            Observation(id_, self._note(Seen.DROPPED, detail, self._in_dialog.pop(id_)[1])) for id_ in closed
+        ]
+        return lost + self._blocked()
+
+    def _blocked(self) -> list[Observation]:
+        """The messages that a hook blocked.
 
         Its notice names no message. It is tied to ours only when the whole queue was taken, these never
         entered the conversation, and there is a notice for each of them.
@@ -125,6 +136,7 @@ class Transcript:
         if record["operation"] == "enqueue":
             self.queued += 1
             self.last_enqueued_at = time_of(record) or self.last_enqueued_at
+            self._account_for(ids)
             self._waiting |= ids
             return [(ids, Seen.ENQUEUED, "")]
         self.queued = max(0, self.queued - 1)
@@ -162,6 +174,9 @@ class Transcript:
             case {"type": "system", "content": str(notice)} if not self.typed and (
                 held := _HELD.match(notice)
             ):
+                self._in_dialog.pop(held[1], None)
+                if "Review it below" in notice.rpartition("»")[2] and (since := time_of(record)):
+                    self._in_dialog[held[1]] = since, locator
                 return [(held.groups(), Seen.HELD, HOLD_ADVICE)]
         return []
 
@@ -210,6 +225,8 @@ class Transcript:
         return Note(kind, detail=detail, source="transcript", locator=locator, data=self._data)
 
     def _account_for(self, ids: frozenset[str] | set[str]) -> None:
+        for id_ in ids:
+            self._in_dialog.pop(id_, None)
         self._waiting -= ids
         self._taken -= ids
         if not self._taken:
