@@ -1,8 +1,8 @@
-"""The broker's clock: mailbox windows, expiry, stuck messages and overdue replies."""
+"""The broker's clock: windows of mailboxes and links, expiry, stuck messages and overdue replies."""
 
 from signfor_broker import clock, lifecycle
 from signfor_broker.mailbox import can_withdraw
-from signfor_broker.message import MAILBOX, Message
+from signfor_broker.message import LINK, MAILBOX, Message
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
 from signfor_broker.store.transaction import Commit, Tx
@@ -39,7 +39,7 @@ def _act_on_due(tx: Tx) -> None:
     for message in tx.select("WHERE due > 0 AND due <= ? ORDER BY due LIMIT ?", tx.now, _STEP):
         tx.edit(message)
         expire_if_due(tx, message)
-        if message.route == MAILBOX and 0 < message.deadline <= tx.now:
+        if message.route in (MAILBOX, LINK) and 0 < message.deadline <= tx.now:
             lifecycle.close_window(message, tx.now, lapsed=True)
         waited_long = message.created + clock.millis(tx.config.stuck_after) <= tx.now
         if waited_long and message.verdict.transport == "pending" and not message.has(Seen.STUCK):

@@ -60,11 +60,11 @@ class Dispatch:
         pushed = [key for key in keys if key.partition(":")[0] in self._routes]
 
         def give_up_on_interrupted(tx: Tx) -> None:
-            for key in pushed:
+            for key in keys:
                 for message in tx.at_stage(key, Stage.SENDING):
                     tx.mark(message, Seen.UNCONFIRMED, "the broker stopped during the hand-over")
 
-        if pushed:
+        if keys:
             await self._store.write(give_up_on_interrupted)
         self._store.listeners.append(self._follow)
         for key in pushed:
@@ -79,6 +79,10 @@ class Dispatch:
         with anyio.move_on_after(10):
             return await self.receiver(message.receiver).retract(message)
         return False
+
+    async def recalled(self, message: Message) -> Message:
+        hosts = self._directory.hosts
+        return await hosts.recalled(message) if hosts else message
 
     def _follow(self, commit: Commit) -> None:
         for message in commit.added:

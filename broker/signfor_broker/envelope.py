@@ -47,9 +47,11 @@ def _wrap(message: Message, content: list[str], *, whole: bool = True) -> str:
     if details.supersedes:
         lines.append(f"supersedes: {details.supersedes}")
     claim = "" if details.observed or not message.sender else " (claimed)"
+    if details.origin and not message.sender:
+        claim = f" on the host {details.origin}"
     lines += [
         f"from: {message.sender or 'an unidentified caller'}{claim}",
-        f"sent: {rfc3339(message.created)}",
+        f"sent: {rfc3339(message.created - details.delay)}",
     ]
     if details.reply_by:
         lines.append(f"A reply is expected by {rfc3339(details.reply_by)}.")

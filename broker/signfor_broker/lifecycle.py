@@ -6,7 +6,7 @@ import msgspec
 
 from signfor_broker.clock import millis
 from signfor_broker.config import Config
-from signfor_broker.message import MAILBOX, Message, Note, Stage
+from signfor_broker.message import LINK, MAILBOX, Message, Note, Stage
 from signfor_broker.rules import Seen, bits, verdict, with_fact
 
 _encode = msgspec.json.Encoder().encode
@@ -87,7 +87,7 @@ def settle(message: Message, now: int, config: Config) -> None:
     message.attention = "" if message.has(Seen.DISMISSED) else state.reason
 
     pending = state.transport == "pending"
-    mailed = message.route == MAILBOX
+    mailed, linked = message.route == MAILBOX, message.route == LINK
     awaited = awaits_reply(message)
     if pending or (mailed and not state.final):
         stage = Stage.QUEUED
@@ -98,10 +98,10 @@ def settle(message: Message, now: int, config: Config) -> None:
     else:
         stage = Stage.SETTLED
     message.stage = int(stage)
-    message.waiting_for = (message.waiting_for or "turn") if pending else ""
+    message.waiting_for = (message.waiting_for or (LINK if linked else "turn")) if pending else ""
 
     # A pushed message's window is closed by its watcher, after one last look.
-    times = [message.deadline] if mailed else []
+    times = [message.deadline] if mailed or linked else []
     if awaited:
         times.append(message.details.reply_by)
     if pending and not message.has(Seen.STUCK):

@@ -1,5 +1,6 @@
 """A stored message, its evidence, and the options that only some messages have."""
 
+import re
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,13 @@ MAILBOX = "mailbox"
 LINK = "link"
 LONGEST_RETRY = 7 * 86400 * 1000
 """For how many milliseconds a link may repeat a message. The other broker keeps its id for longer."""
+
+is_host_name = re.compile("[A-Za-z0-9][A-Za-z0-9_-]{0,62}").fullmatch
+
+
+def host_of(address: str) -> str:
+    """Of `<address>@<host>`, or of the key of its binding."""
+    return address.rpartition("@")[2]
 
 
 class Note(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -54,6 +62,8 @@ class Details(Struct, omit_defaults=True, frozen=True):
     """The host whose broker forwarded it here."""
     delay: int = 0
     """For how many milliseconds it had waited on that host."""
+    own_window: bool = False
+    """For another host: the sender chose the window, so that host's default does not apply."""
 
 
 class Stage(IntEnum):

@@ -65,6 +65,10 @@ class Seen(IntEnum):
     OVERDUE = 46
     BRAKED = 47
     RELEASED = 48
+    # Other hosts
+    RELAYED = 56  # What another broker noted for itself. It moves no status here.
+    RECALLED = 57
+    RECALL_FAILED = 58
 
 
 def bits(*kinds: Seen) -> int:
@@ -94,6 +98,8 @@ ENDS = {
     Seen.WINDOW_CLOSED: _WINDOW,
     Seen.BRAKED: bits(Seen.RELEASED),
     Seen.RELEASED: bits(Seen.BRAKED),
+    Seen.RECALLED: bits(Seen.RECALL_FAILED),
+    Seen.RECALL_FAILED: bits(Seen.RECALLED),
 }
 
 

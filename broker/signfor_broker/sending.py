@@ -16,7 +16,7 @@ from signfor_broker.clock import millis
 from signfor_broker.directory import Actor, Directory, Target, mailbox
 from signfor_broker.loop_brake import LoopBrake
 from signfor_broker.mailbox import can_withdraw
-from signfor_broker.message import MAILBOX, NO_DETAILS, Details, Message, Note, encode_details
+from signfor_broker.message import LINK, MAILBOX, NO_DETAILS, Details, Message, Note, encode_details
 from signfor_broker.permissions import require_party, require_sender
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
@@ -78,7 +78,7 @@ class Sending:
                     if cited and any(earlier.message_id in cited for earlier in requests[: len(plans)]):
                         break
                     plan = await self.plan(request, actor)
-                    if plan.target.is_peer and not cited:
+                    if (plan.target.is_peer or plan.target.binding.route == LINK) and not cited:
                         shared[options] = plan
                 plans.append(plan)
             except SignforError as error:
@@ -226,6 +226,8 @@ class Sending:
             details = replace(details, reply_by=tx.now + millis(within))
         if request.expires_in is not None:
             details = replace(details, expires_at=tx.now + millis(request.expires_in))
+        if request.window is not None and binding.route == LINK:
+            details = replace(details, own_window=True)
         mailed = binding.route == MAILBOX
         usual_window = config.mailbox_window if mailed else config.window
         draft = Message(

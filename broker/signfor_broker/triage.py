@@ -1,6 +1,7 @@
 """What a person or a sender does about a stored message. Who did it and why becomes evidence."""
 
 import anyio
+from msgspec.structs import replace
 
 from signfor.errors import SignforError, bad_input
 from signfor.wire import SendRequest
@@ -10,7 +11,7 @@ from signfor_broker.directory import Actor
 from signfor_broker.dispatch import Dispatch
 from signfor_broker.loop_brake import LoopBrake
 from signfor_broker.mailbox import can_withdraw
-from signfor_broker.message import MAILBOX, Details, Message, Note
+from signfor_broker.message import LINK, MAILBOX, Details, Message, Note
 from signfor_broker.permissions import require_sender
 from signfor_broker.rules import Seen
 from signfor_broker.sending import Sending
@@ -52,6 +53,13 @@ class Triage:
         state = message.verdict
         if state.transport == "not_sent":
             return message
+        if message.has(Seen.RECALLED):
+            raise SignforError(
+                "outcome_unknown",
+                f"The host of {message.recipient} may have {message.id}, and has not answered the cancel.",
+                "The cancel is stored, and takes effect there if it is still in time.",
+                f"See `signfor status {message.id}` once the link is back.",
+            )
         how_far = "an inbox call has returned it" if message.route == MAILBOX else "it was handed over"
         raise SignforError(
             "too_late",
@@ -68,9 +76,14 @@ class Triage:
             require_sender(actor, message)
             if retracted or can_withdraw(tx, message):
                 tx.note(message, note)
+            elif message.route == LINK and not message.verdict.final and not message.has(Seen.RECALLED):
+                # A copy is there or on its way, so only that host can say whether it is too late.
+                tx.note(message, replace(note, kind=Seen.RECALLED, data={"as": note.kind}))
             return message
 
         message = await self._store.write(take_back)
+        if message.route == LINK:
+            return await self._dispatch.recalled(message)
         # Once the receiver has deleted it, that must be recorded even if our caller has gone.
         with anyio.CancelScope(shield=True):
             if await self._dispatch.retract(message):

@@ -69,6 +69,19 @@ EVIDENCE: dict[tuple[Seen, str], tuple[str, str, str]] = {
     (Seen.OVERDUE, ""): (*_CLOCK, "No reply came in time"),
     (Seen.BRAKED, ""): (*_STORE, "Held by the loop brake"),
     (Seen.RELEASED, ""): (*_TRIAGE, "Released from the loop brake"),
+    (Seen.ACCEPTED, "link"): (
+        "link",
+        "the answer of the other host",
+        "Its broker has committed it. The effect is unchecked until its evidence comes back",
+    ),
+    (Seen.WINDOW_CLOSED, "link"): (
+        "window",
+        "the evidence from the other host",
+        "The window ended with no further evidence",
+    ),
+    (Seen.RELAYED, ""): (*_STORE, "On that host"),
+    (Seen.RECALLED, ""): (*_TRIAGE, "The other host is being asked to withdraw it"),
+    (Seen.RECALL_FAILED, ""): ("link", "the answer of the other host", "It could not be withdrawn"),
 }
 
 _VERIFY = "`signfor verify {id}`"
@@ -145,6 +158,10 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
         "No reply by the deadline. `signfor status {id}` shows how far it got; ask {to} how the work stands.",
     ),
 }
+
+ELSEWHERE = (
+    " {to} is on another host. Its pane and its records are there, and `signfor doctor` here shows the link."
+)
 
 MAILED = {
     "accepted_unverified": "It is still in the mailbox of {to}, not acked. Check that its reader runs and acks.",

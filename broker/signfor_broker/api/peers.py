@@ -37,14 +37,17 @@ async def register(call: Call, name: str, body: PeerRequest) -> Agent:
 
 @endpoint("DELETE", "/v1/peers/{name}")
 async def unregister(call: Call, name: str) -> Agent:
-    """Forget a peer that has no mail waiting. Its messages stay."""
+    """Forget a peer, or as `@NAME` a host, that has no mail waiting. Its messages stay."""
+    if name.startswith("@") and (hosts := call.broker.directory.hosts):
+        return await hosts.forget(name[1:])
     return await call.broker.directory.unregister(name)
 
 
 @endpoint("GET", "/v1/peers", "peer")
 async def peers(call: Call, query: PeerQuery) -> Page[Agent]:
-    """Registered peers, then discovered agents."""
-    agents = await call.broker.directory.agents()
+    """Registered peers, then discovered agents, of this host and the others."""
+    directory = call.broker.directory
+    agents = await directory.agents() + (await directory.hosts.agents() if directory.hosts else [])
     # The cursor names the last entry shown, so it stays right when agents come and go.
     agents.sort(key=_position)
     rest = [agent for agent in agents if _position(agent) > (query.cursor or "")]
@@ -71,6 +74,8 @@ async def whoami(call: Call) -> Identity:
 async def doctor(call: Call) -> Page[Finding]:
     """Each agent's version and route, whether its evidence is readable, and what to fix."""
     findings = [finding for route in call.broker.routes.values() for finding in await route.examine()]
+    if hosts := call.broker.directory.hosts:
+        findings += await hosts.examine()
     return Page(findings, len(findings), None)
 
 

@@ -84,6 +84,26 @@ class Ledger(Protocol):
         """Return when one of the files changes or appears, or after `timeout` seconds."""
 
 
+class OtherHosts(Protocol):
+    """What the link offers to the broker. Its mail needs no `Route`: it goes by host, in batches."""
+
+    own_name: str
+
+    async def require(self, host: str) -> None:
+        """Raise `unknown_address` if no host of this name has ever joined."""
+
+    async def agents(self) -> list[Agent]:
+        """Those of every other host, and one entry for each host that does not answer."""
+
+    async def examine(self) -> list[Finding]: ...
+
+    async def forget(self, host: str) -> Agent:
+        """Stop waiting for a host that is gone for good."""
+
+    async def recalled(self, message: Message) -> Message:
+        """Wait a bounded time for the answer to its RECALLED, and return it as it then stands."""
+
+
 class Receiver(ABC):
     """One receiver, for as long as it has mail to hand over or windows open, and a minute longer.
 
