@@ -27,8 +27,8 @@ _LONGEST_PART = 2000
 _Cites = Annotated[list[str], Meta(max_length=100)]
 
 
-def rule_name(written: str) -> str:
-    """Keyboards and editors compose accents differently."""
+def composed(written: str) -> str:
+    """Keyboards and editors compose accents differently, which is no edit and no other name."""
     return unicodedata.normalize("NFC", written)
 
 
@@ -58,9 +58,10 @@ def parse_rule(toml: str) -> tuple[RuleText, list[str]]:
             "`cites` is not a list of up to 100 message ids.", 'Write cites = ["ID", "ID"].'
         ) from None
     for key, part in _PARTS.items():
+        setattr(text, key, composed(values[key]))
         if len(values[key]) > _LONGEST_PART:
             raise _bad_rule(f"{part} is over {_LONGEST_PART} characters long.", "Shorten it.")
-    text.name = rule_name(text.name)
+    text.name = composed(text.name)
     check_name(text.name, "rule's name")
     check_reason(text.condition)
     return text, [cited.strip() for cited in cites]

@@ -11,7 +11,7 @@ from signfor_broker.clock import rfc3339
 from signfor_broker.learning.admission import Kind, admit
 from signfor_broker.learning.episodes import Episodes
 from signfor_broker.learning.replay import before_and_after, replay
-from signfor_broker.learning.rule_file import parse_rule, rule_name
+from signfor_broker.learning.rule_file import composed, parse_rule
 from signfor_broker.learning.signer import OPERATOR, Signer
 from signfor_broker.listing import Where
 from signfor_broker.store.database import Store
@@ -170,7 +170,7 @@ def _gist(result: Replay) -> str:
 
 
 def _get(rows: Rows, name: str) -> Rule | None:
-    stored = rows.value("SELECT rule FROM rules WHERE name = ?", rule_name(name))
+    stored = rows.value("SELECT rule FROM rules WHERE name = ?", composed(name))
     return msgspec.json.decode(stored, type=Rule) if stored else None
 
 

@@ -13,7 +13,7 @@ from signfor.locate import segment
 from signfor.text import inert, labelled, one_line
 
 _FILTERS = {
-    "provider": "claude, codex, opencode, tmux or mailbox",
+    "provider": "claude, codex, opencode, tmux, mailbox or link",
     "target": "the receiver, as receipts name it",
     "sender": "the sender, as receipts name it",
     "transport_status": "only this transport status",
