@@ -44,6 +44,7 @@ class Listener:
         self._handle = handle
         self._awaits_receipt = awaits_receipt
         self._sources: dict[str, _Source] = {}  # The longest unused comes first.
+        self.closed = False
         self._connections = anyio.Semaphore(MOST_CONNECTIONS)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most = min(MOST_SOCKETS, descriptors // 4) if descriptors > 0 else MOST_SOCKETS
@@ -68,6 +69,7 @@ class Listener:
         return self._sources[path].last_message if path in self._sources else ""
 
     def close(self) -> None:
+        self.closed = True
         for path in list(self._sources):
             self._close(path)
 

@@ -15,6 +15,7 @@ import psutil
 from msgspec import Meta, Struct
 
 from signfor_broker.routes.base import Binding
+from signfor_broker.routes.proc import stat_of
 from signfor_broker.routes.records import distinct_folders
 
 FRESH_FOR = 0.25
@@ -63,12 +64,10 @@ class Session(Struct, frozen=True, rename="camel"):
         if not namespace or (self.pid_domain and not self.pid_domain.endswith(namespace)):
             return "unknown"
         try:
-            fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-        except (FileNotFoundError, ProcessLookupError):
-            return "gone"
+            stat = stat_of(self.pid)
         except OSError:
             return "unknown"
-        return "alive" if fields[19] == self.proc_start and fields[0] not in "ZX" else "gone"
+        return "alive" if stat and str(stat.started) == self.proc_start else "gone"
 
     def runs_the_broker(self) -> bool:
         """Claude Code lets its own descendants past its holds, so such a broker must not send to it."""

@@ -10,7 +10,16 @@ from anyio import to_thread
 
 from signfor.wire import Agent, Caller, Finding, PeerState
 from signfor_broker.config import Config
-from signfor_broker.routes.base import Binding, Ledger, Receiver, Route, ambiguous_address, unknown_address
+from signfor_broker.routes.base import (
+    Binding,
+    Ledger,
+    NothingLeft,
+    Receiver,
+    Route,
+    Wait,
+    ambiguous_address,
+    unknown_address,
+)
 from signfor_broker.routes.claude import answers, frames
 from signfor_broker.routes.claude.doctor import examine
 from signfor_broker.routes.claude.inbox import Inbox
@@ -149,6 +158,8 @@ class ClaudeRoute(Route):
 
     async def _listen(self, path: str, message_id: str) -> None:
         await self._listening.wait()
+        if self._listener.closed:
+            raise NothingLeft(Wait("offline", None, "the broker is stopping"))
         self._listener.listen(path, message_id)
 
     def _awaits_receipt(self, message_id: str) -> bool:
