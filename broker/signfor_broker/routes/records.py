@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -29,19 +30,20 @@ class Records(ABC):
     """When to read again if none of `files` changes."""
 
     def __init__(self) -> None:
-        self._marked: set[str] = set()
+        self._marked: deque[str] = deque(maxlen=256)
+        """The latest messages whose marks are ahead of where reading began."""
         self._followed: Collection[str] = ()
 
     def mark(self, message_id: str) -> Mark:
         """Where the records end now, before this message is handed over."""
-        self._marked.add(message_id)
+        self._marked.append(message_id)
         return self._end()
 
     def read(self, watched: Mapping[str, Mark]) -> list[Observation]:
         """What is new, about any message. `watched` maps ids to marks."""
-        if watched.keys() - self._followed - self._marked:
+        if not self._followed or watched.keys() - self._followed - set(self._marked):
+            self._marked.clear()
             self._forget()
-        self._marked -= watched.keys()
         self._followed = set(watched)
         self.behind = False
         return self._read(watched) if watched else []

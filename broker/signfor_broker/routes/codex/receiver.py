@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 
 from signfor_broker import clock
+from signfor_broker.envelope import envelope, pointer
 from signfor_broker.message import Message, Note
 from signfor_broker.routes.base import Binding, Ledger, NothingLeft, Observation, Receiver, Unreadable, Wait
 from signfor_broker.routes.codex import sending
@@ -59,8 +60,16 @@ class CodexReceiver(Receiver):
         return None
 
     async def hand_over(self, message: Message, body: str) -> Sequence[Note]:
+        async def point() -> str:
+            # Recorded first: an answer to a pointer must never pass for an answer to the body.
+            note = Note(Seen.POINTER, detail="the body is too long for Codex's queue")
+            await self.ledger.record(self.binding.key, [Observation(message.id, note)])
+            return pointer(message)
+
         try:
-            return await sending.add(self._home, self._thread_id, message, body)
+            return [
+                await sending.add(self._home, self._thread_id, message.id, envelope(message, body), point)
+            ]
         except NothingLeft as nothing:
             if nothing.wait is sending.FIRST_TURN:
                 if self._needs_first_turn:

@@ -3,17 +3,20 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
 import psutil
 
-from signfor_broker.envelope import envelope, pointer
-from signfor_broker.message import Message, Note
+from signfor_broker.message import Note
 from signfor_broker.routes.base import NothingLeft, Unreadable, Wait
 from signfor_broker.routes.codex.home import Home
 from signfor_broker.routes.codex.server import NoServer, Refusal, daemon, environment, private_server
 from signfor_broker.rules import Seen
+
+Pointer = Callable[[], Awaitable[str]]
+"""Gives the text that goes in place of one that is too long."""
 
 LONGEST_QUEUE = 100
 LONGEST_TEXT = 1 << 20  # Characters: the server's limit.
@@ -34,16 +37,14 @@ _NOT_YET = {
 }
 
 
-async def add(home: Home, thread_id: str, message: Message, body: str) -> list[Note]:
-    text = envelope(message, body)
+async def add(home: Home, thread_id: str, message_id: str, text: str, pointer: Pointer) -> Note:
     try:
         async with daemon(home) as server:
-            text, notes = _whole_or_pointer(message, text, len(text) <= LONGEST_TEXT)
-            content = [{"type": "text", "text": text}]
+            content = [{"type": "text", "text": text if len(text) <= LONGEST_TEXT else await pointer()}]
             await server.call(
-                "thread/queue/add", threadId=thread_id, clientUserMessageId=message.id, input=content
+                "thread/queue/add", threadId=thread_id, clientUserMessageId=message_id, input=content
             )
-        return [*notes, Note(Seen.ACCEPTED, detail="Codex's daemon took it for the thread's queue")]
+        return Note(Seen.ACCEPTED, detail="Codex's daemon took it for the thread's queue")
     except NoServer:
         pass
     except Refusal as refusal:
@@ -53,14 +54,14 @@ async def add(home: Home, thread_id: str, message: Message, body: str) -> list[N
         has_no_queue = refusal.code == _NO_SUCH_METHOD or "unknown variant `thread/queue" in refusal.text
         if not has_no_queue:
             if refusal.code in _BAD_REQUEST:
-                return [Note(Seen.REJECTED, detail=str(refusal))]
+                return Note(Seen.REJECTED, detail=str(refusal))
             raise  # An internal error may have come after the write.
-    return await _add_by_command(home, thread_id, message, envelope(message, body))
+    return await _add_by_command(home, thread_id, text, pointer)
 
 
-async def _add_by_command(home: Home, thread_id: str, message: Message, text: str) -> list[Note]:
+async def _add_by_command(home: Home, thread_id: str, text: str, pointer: Pointer) -> Note:
     # An envelope holds no NUL, and after `=` its first character cannot make it an option.
-    text, notes = _whole_or_pointer(message, text, len(text.encode()) <= LONGEST_ARGUMENT)
+    text = text if len(text.encode()) <= LONGEST_ARGUMENT else await pointer()
     program = await anyio.to_thread.run_sync(find_program, home, thread_id)
     if program is None:
         raise NothingLeft(NO_WAY_IN)
@@ -78,21 +79,15 @@ async def _add_by_command(home: Home, thread_id: str, message: Message, text: st
         assert process.stderr
         complaint = b"".join([chunk async for chunk in process.stderr]).decode(errors="replace")
     if process.returncode == 0:
-        return [*notes, Note(Seen.ACCEPTED, detail="`codex queue` took it")]
+        return Note(Seen.ACCEPTED, detail="`codex queue` took it")
     if process.returncode == 2:
-        return [Note(Seen.REJECTED, detail="this Codex does not understand `codex queue`")]
+        return Note(Seen.REJECTED, detail="this Codex does not understand `codex queue`")
     if process.returncode == 1:
         _raise_if_not_yet(complaint.replace(text, ""))
         for code in _BAD_REQUEST:
             if complaint.rstrip().endswith(f"(code {code})"):
-                return [Note(Seen.REJECTED, detail=str(Refusal(code, "")))]
+                return Note(Seen.REJECTED, detail=str(Refusal(code, "")))
     raise ChildProcessError(f"`codex queue` ended with status {process.returncode}")
-
-
-def _whole_or_pointer(message: Message, text: str, fits: bool) -> tuple[str, list[Note]]:
-    if fits:
-        return text, []
-    return pointer(message), [Note(Seen.POINTER, detail="the body is too long for Codex's queue")]
 
 
 def _raise_if_not_yet(complaint: str) -> None:

@@ -47,6 +47,10 @@ class Row(Struct, rename={"parent": "parentID"}):
     error: Failure | None = None
     summary: msgspec.Raw = msgspec.Raw(b"null")
 
+    def __post_init__(self) -> None:
+        if self.role == "assistant" and not self.parent:
+            raise ValueError("an assistant row names the prompt that it answers")
+
     @property
     def is_compaction(self) -> bool:
         return bytes(self.summary) == b"true"
@@ -84,6 +88,12 @@ def created(database: sqlite3.Connection, row_id: str) -> int | None:
 def parts(database: sqlite3.Connection, row_id: str) -> list[Part]:
     found = database.execute("SELECT data FROM part WHERE message_id = ?", [row_id])
     return [msgspec.json.decode(data, type=Part) for [data] in found]
+
+
+def opens_with_envelope(database: sqlite3.Connection, row_id: str) -> bool:
+    """Whether any string in the row's parts does, whatever their format."""
+    query = """SELECT 1 FROM part WHERE message_id = ? AND instr(data, '"[signfor message ')"""
+    return database.execute(query, [row_id]).fetchone() is not None
 
 
 def prompt_text(row_parts: list[Part]) -> str:

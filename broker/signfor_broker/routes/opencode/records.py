@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+import msgspec
+
 from signfor_broker import clock
 from signfor_broker.config import Config
 from signfor_broker.envelope import ids_in
@@ -36,9 +38,12 @@ class _Conversation:
         self._session_id = session_id
         self._since = since
         self._settled: set[str] = set()
+        self._last_answer = 0
         self._found: list[Observation] = []
         self.prompts: dict[str, _Prompt] = {}
         self.behind = False
+        self.not_understood = ""
+        """A row of the last read."""
 
     def read(self, database: sqlite3.Connection, watched: Collection[str], found: list[Observation]) -> None:
         self._found = found
@@ -48,18 +53,15 @@ class _Conversation:
         )
         rows = database.execute(query, [self._session_id, self._since]).fetchall()
         unsettled = [(created, row_id) for created, row_id in rows if row_id not in self._settled]
-        step = [(created, row_id, tables.row(database, row_id)) for created, row_id in unsettled[:_STEP]]
-        for index, (created, row_id, row) in enumerate(step):
-            if row.role == "user":
-                settled = self._take_prompt(database, row_id, created)
-            else:
-                settled = self._take_answer(database, row_id, row)
+        self.behind, self.not_understood, settled = False, "", 0
+        for created, row_id in unsettled:
+            if settled == _STEP:
+                self.behind = True
+                break
             # A crash leaves a row unfinished for ever.
-            if settled or any(
-                r.role == "assistant" and at > created + SLACK for at, _, r in step[index + 1 :]
-            ):
+            if self._take(database, row_id, created) or created < self._last_answer - SLACK:
                 self._settled.add(row_id)
-        self.behind = len(unsettled) > _STEP and any(row_id in self._settled for _, row_id, _ in step)
+                settled += 1
         if rows:
             open_rows = [created for created, row_id in unsettled if row_id not in self._settled]
             self._since = max(self._since, min([rows[-1][0] - SLACK, *open_rows]))
@@ -75,9 +77,23 @@ class _Conversation:
                 self._report(message_id, kind, prompt.row_id, "it was removed from the session, as by /undo")
                 del self.prompts[message_id]
 
+    def _take(self, database: sqlite3.Connection, row_id: str, created: int) -> bool:
+        """Return whether the row has settled."""
+        try:
+            row = tables.row(database, row_id)
+            if row.role == "user":
+                return self._take_prompt(database, row_id, created)
+            self._last_answer = max(self._last_answer, created)
+            return self._take_answer(database, row_id, row)
+        except msgspec.DecodeError:
+            self.not_understood = row_id
+            return False
+
     def _take_prompt(self, database: sqlite3.Connection, row_id: str, created: int) -> bool:
         parts = tables.parts(database, row_id)
         text = tables.prompt_text(parts)
+        if not text and tables.opens_with_envelope(database, row_id):
+            self.not_understood = row_id
         for message_id in ids_in(text):
             self.prompts.setdefault(message_id, _Prompt(row_id, created, set()))
             self._report(message_id, Seen.QUEUED, row_id)
@@ -85,8 +101,6 @@ class _Conversation:
         return bool(text) or any(part.type == "compaction" for part in parts)
 
     def _take_answer(self, database: sqlite3.Connection, row_id: str, row: tables.Row) -> bool:
-        if not row.parent:
-            raise Unreadable("an assistant row has an unknown format", f"{self._process.database}:{row_id}")
         waiting = {
             key: prompt for key, prompt in self.prompts.items() if Seen.ANSWERED not in prompt.reported
         }
@@ -183,6 +197,10 @@ class OpenCodeRecords(Records):
                 for conversation in self._conversations.values():
                     conversation.read(database, watched, found)
                     self.behind |= conversation.behind
+            for conversation in self._conversations.values():
+                if conversation.not_understood and not self.behind:
+                    locator = f"{self._process.database}:{conversation.not_understood}"
+                    raise Unreadable("OpenCode's database has a row in an unknown format", locator)
         except Unreadable as problem:
             problem.found = found
             raise
