@@ -1,5 +1,9 @@
 """Hand one receiver its pending messages: in order for each sender, and each at most once."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
 import anyio
 import structlog
 
@@ -16,9 +20,30 @@ from signfor_broker.wakeup import Wakeup
 log = structlog.get_logger()
 
 _LOOK_TIMEOUT = 15
+_STOP_GRACE = 3
 _STEP = 500
 _QUEUED = f"{UNSETTLED} AND stage = {Stage.QUEUED:d} AND receiver = ?"
 _BRAKE = Wait("loop_brake", retry=None, this_sender_only=True)
+
+
+@asynccontextmanager
+async def _finishing(grace: float) -> AsyncIterator[None]:
+    """A stop waits this long for the block: a hand-over that is cut after its intent is never repeated."""
+    scope = anyio.CancelScope(shield=True)
+
+    async def start_the_clock_on_stop() -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            scope.deadline = anyio.current_time() + grace
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(start_the_clock_on_stop)
+        try:
+            with scope:
+                yield
+        finally:
+            tasks.cancel_scope.cancel()
 
 
 class Courier:
@@ -42,6 +67,7 @@ class Courier:
         """Return in how many seconds to try again."""
         blocked: dict[str, Wait] = {}
         while message := self._next(list(blocked)):
+            await anyio.lowlevel.checkpoint_if_cancelled()
             wait = _BRAKE if message.has(Seen.BRAKED) else await self._deliver(message)
             if not wait:
                 self._explained.clear()
@@ -70,7 +96,12 @@ class Courier:
             return Wait("busy", 2, "the receiver does not answer")
         if isinstance(mark, Wait):
             return mark
+        wait = None
+        async with _finishing(_STOP_GRACE):
+            wait = await self._hand_over(message, mark)
+        return wait
 
+    async def _hand_over(self, message: Message, mark: dict[str, Any]) -> Wait | None:
         def intend(tx: Tx) -> tuple[Message, str] | None:
             current = tx.get(message.id)
             if not current:

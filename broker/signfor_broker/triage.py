@@ -149,9 +149,12 @@ class Triage:
     async def complete(self, message_id: str, actor: Actor, evidence: str) -> Message:
         def record(tx: Tx) -> Message:
             message = tx.find(message_id)
-            if actor.is_addressee(message):
+            parent = tx.get(message.in_reply_to) if message.in_reply_to else None
+            # An answer to a request is that worker's own work too.
+            work = parent if parent and parent.details.reply_by and not message.details.reply_by else message
+            if actor.is_addressee(message) or (actor.is_sender(message) and actor.is_addressee(work)):
                 raise bad_input(
-                    f"{actor.name} is the addressee of {message.id}, and cannot accept its own work.",
+                    f"{actor.name} is the addressee of {work.id}, and cannot accept its own work.",
                     "Reply with the result. Whoever asked completes the request's id.",
                     "forbidden",
                 )

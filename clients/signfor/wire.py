@@ -42,6 +42,7 @@ Why = Literal[
     "not_consumed",
     "consumed_unanswered",
     "gone",
+    "cleared",
 ]
 PeerState = Literal["alive", "saved", "gone", "unknown", "mailbox"]
 
@@ -263,6 +264,7 @@ class AuditQuery(PageQuery):
     reason: str | None = None
     peer: str | None = None
     older_than: Seconds | None = None
+    bodies: bool = False
 
 
 class AuditGroup(Struct):
