@@ -24,6 +24,8 @@ def test_three_held_messages_become_advice_on_the_fourth(team):
             command,
             printed,
         )
+        for receipt in team.messages(to="claude:bob"):
+            team.wait_for(receipt["message_id"], delivery_status="held")
 
     assert len(bob.received) == len(bob.held) == 4
     assert "Tell the user which session holds it" in team.cli("guide").out
