@@ -43,10 +43,21 @@ def test_a_burst_of_45_is_paced_so_that_each_arrives_once_and_in_order(team):
 def test_a_restart_does_not_forget_the_pace(team):
     bob = FakeClaude(team, "bob")
     sent = send_batch(team, BURST + 3)
-    bob.wait_received(BURST - 5)
+    eventually(lambda: team.status(sent[-1])["waiting_for"] == "pacing")
     team.restart()
     bob.wait_received(len(sent), timeout=60)
     assert (bob.dropped, [message.id for message in bob.answered]) == ([], sent)
+
+
+def test_a_clean_stop_in_mid_burst_leaves_no_message_in_doubt(team):
+    agents = [FakeClaude(team, f"agent-{n}") for n in range(10)]
+    messages = [{"to": agent.name, "body": "hi", "sender": "lead"} for agent in agents] * 20
+    team.post("/v1/messages/batch", {"messages": messages}).ok()
+    agents[0].wait_received()
+    team.restart()
+    assert ids(team.messages(transport_status="unconfirmed")) == []
+    eventually(lambda: len(team.messages(effect_status="consumed")) == len(messages))
+    assert [len(agent.received) for agent in agents] == [20] * 10
 
 
 def test_two_identical_bodies_in_a_row_both_arrive(team):
