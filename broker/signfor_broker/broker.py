@@ -23,8 +23,11 @@ from signfor_broker.loop_brake import LoopBrake
 from signfor_broker.mailbox import Mailboxes
 from signfor_broker.receipts import Receipts
 from signfor_broker.retention import Retention
-from signfor_broker.routes import route_types
 from signfor_broker.routes.base import Route
+from signfor_broker.routes.claude import ClaudeRoute
+from signfor_broker.routes.codex import CodexRoute
+from signfor_broker.routes.opencode import OpenCodeRoute
+from signfor_broker.routes.terminal import TerminalRoute
 from signfor_broker.search import Search
 from signfor_broker.sending import Sending
 from signfor_broker.store.database import Store, open_store
@@ -55,7 +58,7 @@ class Broker:
         self.events = Events(store)
         self.search = Search(store, self.receipts)
         self.ledger = BrokerLedger(self)
-        for route_type in route_types():
+        for route_type in ClaudeRoute, CodexRoute, OpenCodeRoute, TerminalRoute:
             self.routes[route_type.name] = route_type(self.config, self.ledger, self.routes)
         self.link = open_link(self)
 
