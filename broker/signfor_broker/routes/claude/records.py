@@ -65,6 +65,7 @@ class Records:
         self._gauge: Reader | None = None
         self._trails: list[_Trail] = []
         self._current = ""
+        self._looked_at = 0
         self._was_current: set[str] = set()
 
     async def mark(self) -> dict[str, Any]:
@@ -94,10 +95,7 @@ class Records:
             self._gauge = None  # The look that follows says why.
             return Mark(path, -1, 0, at), seen
         # Prompts that a killed process or a /clear left in the file were never recorded as leaving.
-        if (
-            session.status == "idle"
-            and gauge.transcript.last_enqueued_at < session.status_updated_at < at - QUIET
-        ):
+        if session.idle_before(at - QUIET) and gauge.transcript.last_enqueued_at < session.status_updated_at:
             gauge.transcript.queued = 0
         return Mark(path, gauge.tail.offset, gauge.transcript.queued, at), seen
 
@@ -114,6 +112,7 @@ class Records:
     def _look(self, watched: Sequence[Message]) -> list[Observation]:
         # Liveness first: what a dead process wrote is then all there.
         gone = self.session.state() == "gone"
+        self._looked_at = now()
         self.session = self.session.refreshed()
         self._current = self.session.transcript()
         self._was_current.add(self._current)
@@ -166,11 +165,10 @@ class Records:
             return
         placed = _ids_with(found, Seen.IN_HISTORY, Seen.DROPPED)
         missing = [m for m in messages if not m.has(Seen.IN_HISTORY) and m.id not in placed]
-        idle = self.session.status == "idle" and self.session.status_updated_at < now() - QUIET
         if missing and (gone or _time_to_search(trail, self.session)):
             trail.since = min(marks[m.id].at for m in missing)
             self._search(trail, found, skipped=set() if gone else self._in_use_by_others())
-            if idle and not self.behind:
+            if self.session.idle_before(self._looked_at - QUIET) and not self.behind:
                 for reader in trail.own.values():
                     found += reader.transcript.settle(self.session.status_updated_at)
 
@@ -264,9 +262,11 @@ def _time_to_search(trail: _Trail, session: Session) -> bool:
 
 
 def _can_join(trail: _Trail, mark: Mark) -> bool:
-    """Whether the trail is about to reach the mark, or has passed it by only what one look reads."""
+    """Whether the trail reads on from the mark, and a new message would not have to wait for it."""
     reader = trail.own.get(mark.path)
-    return bool(reader and reader.start <= mark.offset and abs(mark.offset - reader.tail.offset) < STEP)
+    if not reader or mark.offset < reader.start or mark.offset <= reader.tail.offset - STEP:
+        return False
+    return mark.offset < reader.tail.offset + STEP or mark.offset < size_of(mark.path) - STEP
 
 
 def _same_conversation(one: str, other: str) -> bool:

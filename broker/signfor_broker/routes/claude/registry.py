@@ -69,6 +69,10 @@ class Session(Struct, frozen=True, rename="camel"):
             return "unknown"
         return "alive" if stat and str(stat.started) == self.proc_start else "gone"
 
+    def idle_before(self, when: int) -> bool:
+        """Whether it has sat at its prompt since before then. `shell` is that, with a background command."""
+        return self.status in ("idle", "shell") and self.status_updated_at < when
+
     def runs_the_broker(self) -> bool:
         """Claude Code lets its own descendants past its holds, so such a broker must not send to it."""
         return any(parent.pid == self.pid for parent in psutil.Process().parents())
