@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from signfor_broker import lifecycle
 from signfor_broker.message import Message, Note
 from signfor_broker.routes.base import Observation
-from signfor_broker.rules import ENDS, Seen
+from signfor_broker.rules import ENDS, Seen, bits
 from signfor_broker.store.transaction import Tx
 
+# Unconfirmed without an intent: it comes from a backup, and may have left since that was taken.
+_MAY_HAVE_LEFT = bits(Seen.INTENT, Seen.UNCONFIRMED)
 # These only end an earlier state, and say nothing by themselves.
 _ALL_CLEAR = (Seen.RESUMED, Seen.READABLE)
 # A rescan meets these records again after the text has been taken back or submitted anew.
@@ -19,7 +21,7 @@ def record(tx: Tx, receiver: str, observations: Iterable[Observation]) -> list[O
     touched: dict[str, Message] = {}
     for observation in observations:
         message, note = tx.get(observation.message_id), observation.note
-        if not message or message.receiver != receiver or not message.has(Seen.INTENT):
+        if not message or message.receiver != receiver or not message.facts & _MAY_HAVE_LEFT:
             continue
         if _is_news(message, note):
             tx.edit(message)

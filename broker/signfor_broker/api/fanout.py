@@ -16,4 +16,6 @@ async def broadcast(call: Call, body: BroadcastRequest, query: WaitQuery) -> Bro
 async def gather(call: Call, body: GatherRequest) -> Gathered:
     """Wait for the answers to requests or broadcasts, and say why each silent peer is silent."""
     actor = await call.confined_actor()
-    return await call.broker.fanout.gather(body, actor)
+    gathered = await call.broker.fanout.gather(body, actor)
+    call.server.admit_again(call)
+    return gathered

@@ -117,7 +117,12 @@ class Records:
         self._current = self.session.transcript()
         self._was_current.add(self._current)
         self.behind = False
-        marks = {m.id: mark for m in watched if not m.has(Seen.ANSWERED) and (mark := Mark.of(m))}
+        # One from a restored backup has no mark, and is looked for from the time it was stored.
+        marks = {
+            m.id: Mark.of(m) or Mark(self._current, -1, 0, m.created)
+            for m in watched
+            if not m.has(Seen.ANSWERED)
+        }
         found: list[Observation] = []
         try:
             self._assign(marks)
