@@ -13,6 +13,7 @@ from signfor.wire import (
     Answer,
     Broadcast,
     BroadcastRequest,
+    Caller,
     Gathered,
     GatherRequest,
     Scope,
@@ -22,10 +23,10 @@ from signfor.wire import (
 )
 from signfor_broker import clock
 from signfor_broker.directory import Actor, Directory, Target
-from signfor_broker.message import Details, Message
+from signfor_broker.message import MAILBOX, Details, Message
 from signfor_broker.permissions import require_party
 from signfor_broker.receipts import BODY_BUDGET, Receipts, exit_code
-from signfor_broker.routes.base import unknown_address
+from signfor_broker.routes.base import Binding, unknown_address
 from signfor_broker.rules import Seen
 from signfor_broker.sending import Sending, check_body_and_id
 from signfor_broker.store.database import Store
@@ -58,7 +59,7 @@ class Fanout:
             return Broadcast(None, names, [], {"recipients": len(names)})
         if request.confirm_count != len(names):
             raise bad_input(
-                f"The broadcast has {len(names)} recipients, not {request.confirm_count}: {', '.join(names)}.",
+                f"There are {len(names)} recipients, not {request.confirm_count}: {', '.join(names)}.",
                 f"If that is who you mean, confirm the count {len(names)}.",
                 "count_mismatch",
             )
@@ -69,13 +70,7 @@ class Fanout:
         broadcast_id = new_id()
         details = Details(broadcast_id=broadcast_id)
         plans = [await self._sending.plan(template, actor, details, target) for target in targets]
-        asked = {address for target in targets for address in (target.name, target.binding.address)}
-        asked.add(plans[0].sender.name)
-        not_asked = [
-            (agent.name if agent.registered else None) or agent.address
-            for agent in await self._directory.agents()
-            if (agent.registered or agent.state == "alive") and not asked & {agent.name, agent.address}
-        ]
+        not_asked = await self._not_asked(targets, plans[0].sender)
         not_alive = sum(self._directory.state(target.binding) != "alive" for target in targets)
 
         def store(tx: Tx) -> list[Message]:
@@ -108,7 +103,7 @@ class Fanout:
         return Broadcast(broadcast_id, names, list(map(self._receipts.of, messages)), totals)
 
     async def _recipients(self, request: BroadcastRequest) -> list[Target]:
-        """Two addresses of one receiver count once."""
+        """Two addresses of one agent count once."""
         targets = [await self._directory.resolve(address) for address in request.to]
         peers = self._directory.peers
         for group in request.groups:
@@ -123,10 +118,32 @@ class Fanout:
             targets += members
         distinct: dict[str, Target] = {}
         for target in targets:
-            distinct.setdefault(target.binding.key, target)
+            distinct.setdefault(self._agent_key(target.binding), target)
         if not 0 < len(distinct) <= MAX_BATCH:
             raise bad_input(f"A broadcast takes 1 to {MAX_BATCH} recipients.", "Give --to or --group.")
         return list(distinct.values())
+
+    def _agent_key(self, binding: Binding) -> str:
+        """The same for an agent and for the registered pane that it runs in."""
+        actor = None if binding.route in (MAILBOX, "tmux") else self._directory.observe(binding, Caller())
+        return next((key for key in actor.keys if key != binding.key), binding.key) if actor else binding.key
+
+    async def _not_asked(self, targets: list[Target], sender: Actor) -> list[str]:
+        """The other peers and running agents, each by one name."""
+        seen = {self._agent_key(target.binding) for target in (*targets, sender.target) if target}
+        names = []
+        for agent in await self._directory.agents():
+            if agent.registered or agent.state == "alive":
+                name = (agent.name if agent.registered else None) or agent.address
+                try:
+                    target = self._directory.peer(name) or await self._directory.resolve(name)
+                    key = self._agent_key(target.binding)
+                except SignforError:
+                    key = name  # It is known, though it cannot be written to.
+                if key not in seen:
+                    seen.add(key)
+                    names.append(name)
+        return names
 
     async def gather(self, request: GatherRequest, actor: Actor) -> Gathered:
         asked: dict[str, Message] = {}
@@ -186,13 +203,15 @@ class Fanout:
 
     def _why_silent(self, message: Message) -> Why:
         state = message.verdict
-        left = message.has(Seen.GONE) or message.has(Seen.RESET)
+        receiver = self._directory.binding(message.receiver)
         if state.transport == "not_sent":
             return "not_sent"
         if state.delivery == "refused":
             return "refused"
-        if left or self._directory.state(self._directory.binding(message.receiver)) == "gone":
+        if message.has(Seen.GONE) or self._directory.state(receiver) == "gone":
             return "gone"
+        if message.has(Seen.RESET):
+            return "cleared"
         if state.transport in ("pending", "sending"):
             return "pending"
         if state.effect in ("consumed", "replied", "completed"):
@@ -215,7 +234,7 @@ def _tally(message: Message) -> str:
 def _conclusion(answers: Sequence[Answer]) -> str | None:
     if answers and all(answer.reply.report and answer.reply.report.premise == "false" for answer in answers):
         return (
-            f"All {len(answers)} who answered deny the premise. That narrows the search, and the answer is still"
-            " unknown: they spoke only for their own scope."
+            f"All {len(answers)} who answered deny the premise. That narrows the search, and the answer"
+            " is still unknown: they spoke only for their own scope."
         )
     return None

@@ -153,6 +153,8 @@ class _EditedInPlace(AgentConfig):
     def _write(self, text: str) -> None:
         """All or nothing, with the file's mode, and through a link, as into a folder of dotfiles."""
         path = self.path.resolve()
+        if path.exists() and not os.access(path, os.W_OK):
+            raise bad_input(f"{path} is read-only.", "Make it writable first.")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -168,7 +170,7 @@ class _EditedInPlace(AgentConfig):
 
 
 class Gemini(_EditedInPlace):
-    """`gemini mcp add` and `remove` would replace each $VARIABLE of the other servers with its secret value."""
+    """`gemini mcp add` and `remove` would write out the secret behind each $VARIABLE of other servers."""
 
     title, table = "Gemini CLI", "mcpServers"
 

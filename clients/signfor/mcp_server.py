@@ -24,7 +24,7 @@ _INHERITED = {
 
 
 class Callers:
-    """A client for each caller, which keeps its connections open. The broker identifies it anew on each call."""
+    """A client with open connections for each caller. The broker identifies it anew on each call."""
 
     def __init__(self, name: str | None) -> None:
         self._name = name

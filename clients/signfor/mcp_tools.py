@@ -39,7 +39,7 @@ class Tool(Struct, forbid_unknown_fields=True):
 
 
 class Send(Tool):
-    """Send a peer a message, and get its receipt. Outcome "pending" is no failure: use `wait`, never resend."""
+    """Message a peer, and get the receipt. Outcome "pending" is no failure: use `wait`, never resend."""
 
     idempotent = False
     to: Address
@@ -81,7 +81,7 @@ class Ask(Tool):
 
 
 class Reply(Tool):
-    """Answer a message, which also acknowledges it. Add the report's fields for work: any left out read "unknown"."""
+    """Answer a message, which also acks it. For work, add the report's fields; the rest read "unknown"."""
 
     idempotent = False
     message_id: MessageId
@@ -106,7 +106,7 @@ class Reply(Tool):
 
 
 class Inbox(Tool):
-    """Fetch your mailbox's oldest mail, which stays until you `ack` or `reply`. An agent's mail comes by itself."""
+    """Fetch mail, if you are a mailbox peer; other mail comes by itself. It stays until `ack` or `reply`."""
 
     # Not read-only: mail that was fetched can no longer be cancelled.
     wait: Seconds = 0

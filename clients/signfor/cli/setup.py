@@ -8,7 +8,7 @@ from typing import Any
 
 from signfor.agent_config import AGENTS, NAME, AgentConfig, Entry
 from signfor.cli.output import show
-from signfor.errors import bad_input
+from signfor.errors import SignforError, bad_input
 from signfor.locate import Location, find_home
 
 _VARIABLES = ("SIGNFOR_HOME", "SIGNFOR_URL", "SIGNFOR_CA")
@@ -31,12 +31,16 @@ def run_setup(args: Namespace) -> int:
     if changes and old is not None:
         _check_nothing_is_lost(config, old, new)
     if changes and not args.dry_run:
-        config.remove() if args.remove else config.add(command, variables)
+        if args.remove:
+            config.remove()
+        else:
+            config.add(command, variables)
         if _shown(config, config.entry()) != after:
-            raise bad_input(
-                f"{config.path} does not show the change that {config.title} reported.",
-                f"Check it with `{args.agent} mcp list`.",
+            raise SignforError(
                 "setup_failed",
+                f"{config.path} does not show the change.",
+                f"{config.title} may keep the server in another file.",
+                f"Check it with `{args.agent} mcp list`.",
             )
     result = {
         "agent": args.agent,
@@ -51,7 +55,7 @@ def run_setup(args: Namespace) -> int:
 
 
 def _command(name: str | None) -> list[str]:
-    """A whole path, since the agent's PATH may differ. -P: never run code from the folder that the agent edits."""
+    """A whole path, since the agent's PATH may differ. -P: run no code from the folder that it edits."""
     script = os.path.abspath(sys.argv[0])
     program = [script] if os.path.basename(script) == NAME else [sys.executable, "-P", "-m", NAME]
     return [*program, "mcp", *(["--as", name] if name else [])]
@@ -69,7 +73,7 @@ def _variables() -> dict[str, str]:
 
 
 def _shown(config: AgentConfig, entry: Entry | None) -> str | None:
-    """The part of an entry that setup writes, as a command line. The rest is the user's, and may be secret."""
+    """The part of an entry that setup writes, as a command line. The rest may be secret."""
     if entry is None:
         return None
     variables = entry.get(config.variables_key, {})
@@ -85,7 +89,7 @@ def _check_nothing_is_lost(config: AgentConfig, old: Entry, new: Entry | None) -
     own = new and {*old, *old.get(config.variables_key, ())} - {*new, *_VARIABLES}
     if own:
         raise bad_input(
-            f"The {NAME} server in {config.path} has settings of yours that would be lost: {', '.join(sorted(own))}.",
+            f"The entry in {config.path} has settings that would be lost: {', '.join(sorted(own))}.",
             f"Make it run `{_shown(config, new)}` by hand, or take it out with --remove first.",
             "conflict",
         )
