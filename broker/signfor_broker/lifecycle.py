@@ -56,6 +56,8 @@ def advance(message: Message, now: int, config: Config) -> None:
     state = verdict(message.facts)
     if state.transport in ("pending", "sending"):
         return
+    if state.transport == "unconfirmed" and message.route == LINK:
+        return  # The link is still asking. The window opens when that host has it.
     never_opened = not message.deadline and not message.has(Seen.WINDOW_CLOSED)
     if never_opened and message.window and state.transport != "not_sent":
         open_window(message, message.window, now)

@@ -47,6 +47,12 @@ async def send(call: Call, body: SendRequest, query: WaitQuery) -> Receipt:
     warning = await _follow_through(call.broker, message, actor)
     receipt = await _after_wait(call.broker, message, query)
     receipt.warning = warning
+    if receipt.reply:
+        try:
+            call.server.admit_again(call)
+        except SignforError:
+            # The message is stored, so this is no error. But a revoked token reads nothing more.
+            receipt.reply = None
     return receipt
 
 
@@ -139,7 +145,9 @@ async def visible(call: Call, id: str) -> Message:
 @endpoint("GET", "/v1/messages/{id}", "peer")
 async def status(call: Call, id: str, query: WaitQuery) -> Receipt:
     """The receipt and the body, at once or when a goal is met."""
-    return await _after_wait(call.broker, await visible(call, id), query, await call.confined_actor())
+    receipt = await _after_wait(call.broker, await visible(call, id), query, await call.confined_actor())
+    call.server.admit_again(call)
+    return receipt
 
 
 @endpoint("GET", "/v1/messages", "peer")

@@ -95,7 +95,9 @@ async def _owner(call: Call, name: str) -> Actor:
 @endpoint("GET", "/v1/inbox/{name}", "peer")
 async def inbox(call: Call, name: str, query: InboxQuery) -> Page[Receipt]:
     """Mail that is not yet acked, oldest first, with bodies. The name `-` means the caller."""
-    return await call.broker.mailboxes.inbox((await _owner(call, name)).name, query)
+    page = await call.broker.mailboxes.inbox((await _owner(call, name)).name, query)
+    call.server.admit_again(call)
+    return page
 
 
 @endpoint("POST", "/v1/inbox/{name}/ack", "peer")

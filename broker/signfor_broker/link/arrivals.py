@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
+import structlog
 from msgspec.structs import replace
 
 from signfor.errors import SignforError, bad_input
@@ -22,6 +23,8 @@ from signfor_broker.store.transaction import Tx
 
 if TYPE_CHECKING:
     from signfor_broker.broker import Broker
+
+log = structlog.get_logger()
 
 
 class Arrivals:
@@ -103,6 +106,10 @@ class Arrivals:
             return await self._plan(terms, transit)
         except SignforError as error:
             return error
+        except Exception as error:
+            # One address that cannot be looked up must not hold up the host's other mail.
+            log.exception("link_mail_failed", host=self._host)
+            return bad_input(f"That broker failed with {type(error).__name__}.", "See its log.")
 
     async def _plan(self, terms: Terms, transit: float) -> Plan:
         expires_in = terms.expires_in

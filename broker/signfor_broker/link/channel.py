@@ -4,7 +4,7 @@ from functools import partial
 
 import structlog
 
-from signfor_broker.link.frames import Frames, Load
+from signfor_broker.link.frames import MOST_ITEMS, Frames, Load
 from signfor_broker.link.network import Network, new_call
 from signfor_broker.link.protocol import Answer, Frame, Knock, Unreachable
 from signfor_broker.store.database import Store
@@ -28,6 +28,7 @@ class Channel:
         self._frames = frames
         self._explained = 0
         self._frame_lost = False
+        self._most = MOST_ITEMS
 
     async def run(self) -> None:
         pause: float | None = None
@@ -55,6 +56,9 @@ class Channel:
         # Nothing leaves before the host has just answered, so mail for one that is away stays `pending`.
         answer = await self._network.call(self._host, Knock(new_call(), self._frame_lost), _KNOCK_TIMEOUT)
         self._explained, load = 0, Load()
+        if self._frame_lost:
+            # It may have been more than that broker can do in time.
+            self._most, self._frame_lost = max(self._most // 4, 1), False
         while (load := await self._store.write_patiently(partial(self._step, load, answer))).rows:
             if not (load.mail or load.orders or load.records):
                 answer = Answer("", answer.ticket, answer.store)
@@ -62,11 +66,11 @@ class Channel:
             frame = Frame(new_call(), answer.ticket, load.mail, load.orders, list(load.records.values()))
             self._frame_lost = True
             answer = await self._network.call(self._host, frame, _FRAME_TIMEOUT)
-            self._frame_lost = False
+            self._most, self._frame_lost = min(2 * self._most, MOST_ITEMS), False
             if answer.trouble:
                 raise Unreachable(f"the broker of {self._host} put it off: {answer.trouble[:300]}")
 
     def _step(self, sent: Load, answer: Answer, tx: Tx) -> Load:
         if sent.rows:
             self._frames.conclude(tx, sent, answer)
-        return self._frames.load(tx, answer.store)
+        return self._frames.load(tx, answer.store, self._most)

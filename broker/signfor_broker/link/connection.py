@@ -246,12 +246,13 @@ class Connection:
         ]
 
     async def send(self, host: str, packet: Packet) -> None:
+        parts = self._parts(packet)
         with self._failures(), anyio.fail_after(60):
             if isinstance(packet, Frame):
-                for part in self._parts(packet):
+                for part in parts:
                     await self._jetstream.publish(f"signfor.{self._host}.mail.{host}", part, timeout=30)
                 return
             async with self._calling:
-                for part in self._parts(packet):
+                for part in parts:
                     subject = f"signfor.{self._host}.call.{host}"
                     await self._client.publish(subject, part, reply=f"{self._absent}.{host}")

@@ -77,11 +77,10 @@ def _take(tx: Tx, host: str, message: Message, record: Record) -> None:
 
 
 def _accept(tx: Tx, message: Message, route: str) -> None:
-    if message.deadline:
-        lifecycle.close_window(message, tx.now)
     lifecycle.add(message, Seen.ACCEPTED, tx.now)
     mailed = route == MAILBOX and not message.details.own_window
-    if length := millis(tx.config.mailbox_window) if mailed else message.window:
+    length = millis(tx.config.mailbox_window) if mailed else message.window
+    if length and not message.deadline:
         lifecycle.open_window(message, length, tx.now)
 
 

@@ -57,12 +57,12 @@ class Frames:
         """Not once its peer was bound to another address."""
         return message.route == LINK and host_of(message.receiver) == self._host
 
-    def load(self, tx: Tx, store_id: str) -> Load:
+    def load(self, tx: Tx, store_id: str, most: int) -> Load:
         """`store_id` is that of the broker which will get the frame."""
         load, braked, mailed = Load(), set[tuple[str, str]](), set[str]()
-        for row, message in self._rows(tx):
-            if len(load.rows) >= MOST_ITEMS or load.size >= _MOST_TEXT:
-                break
+        rows = self._rows(tx)
+        while len(load.rows) < most and load.size < _MOST_TEXT and (entry := next(rows, None)):
+            row, message = entry
             if message and row.task == MAIL and message.verdict.transport == "pending":
                 pair = message.sender, message.receiver
                 if message.has(Seen.BRAKED) or pair in braked:

@@ -10,9 +10,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from signfor.wire import Agent, Delegation, Report, Seconds
+from signfor.wire import Agent, Delegation, Report
 
 Id = Annotated[str, Meta(pattern=r"\A([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})?\Z")]
+# Wider than anything that a broker accepts: a frame that cannot be read would hold up all behind it.
+Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Millis = Annotated[int, Meta(ge=0, le=1 << 45)]
 
 
