@@ -2,6 +2,9 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
+from signfor.errors import SignforError, bad_input
 from signfor.wire import AuditGroup, AuditPage, AuditQuery, PeerState
 from signfor_broker import clock
 from signfor_broker.directory import Directory
@@ -35,9 +38,25 @@ class Audit:
         self._directory = directory
         self._receipts = receipts
 
-    async def select(self, query: AuditQuery) -> tuple[list[Message], str | None]:
+    async def checked(self, query: AuditQuery) -> AuditQuery:
+        """A misspelt filter must not pass for an empty audit, least of all in a cron job."""
+        if query.reason is not None and query.reason not in ATTENTION:
+            raise bad_input(f"{query.reason[:80]!r} is not a reason.", f"Use one of: {', '.join(ATTENTION)}.")
+        peer = query.peer
+        if peer is None or self._store.value("SELECT 1 FROM audit_counts WHERE recipient = ? LIMIT 1", peer):
+            return query
+        try:
+            return replace(query, peer=(await self._directory.resolve(peer)).name)
+        except SignforError:
+            if await self._store.scan("SELECT 1 FROM messages WHERE recipient = ? LIMIT 1", peer):
+                return query
+            raise
+
+    async def select(self, query: AuditQuery, through: int | None = None) -> tuple[list[Message], str | None]:
         """A page, oldest first, and the cursor after it."""
-        found = await page_of(self._store, _selection(query), query, index="INDEXED BY audit_in_order")
+        where = _selection(query)
+        where.add("seq <= ?", through)
+        found = await page_of(self._store, where, query, index="INDEXED BY audit_in_order")
         return found[: query.limit], next_cursor(found, query.limit)
 
     async def page(self, query: AuditQuery) -> AuditPage:
@@ -47,7 +66,10 @@ class Audit:
         for group in groups:
             by_reason[group.reason] += group.count
             by_peer[group.peer] += group.count
-        items = list(map(self._receipts.of, messages))
+        items = (
+            self._receipts.with_bodies(messages) if query.bodies else list(map(self._receipts.of, messages))
+        )
+        cursor = next_cursor(messages, len(items)) or cursor
         return AuditPage(items, by_peer.total(), cursor, dict(by_reason), dict(by_peer), groups)
 
     async def groups(self, query: AuditQuery) -> list[AuditGroup]:

@@ -71,7 +71,9 @@ def load_config(home: str, overrides: Mapping[str, Any], environ: Mapping[str, s
     for key in _TYPES:
         if text := environ.get(variable := f"SIGNFOR_{key.upper()}"):
             listed = _TYPES[key] == tuple[str, ...]
-            values[key] = _checked(key, text.split(",") if listed else text, variable)
+            values[key] = _checked(
+                key, [part.strip() for part in text.split(",")] if listed else text, variable
+            )
     values |= {key: _checked(key, value, "the command line") for key, value in overrides.items() if value}
     return Config(home=home, **values)
 
@@ -79,6 +81,9 @@ def load_config(home: str, overrides: Mapping[str, Any], environ: Mapping[str, s
 def _checked(key: str, value: Any, where: str) -> Any:
     if key not in _TYPES:
         raise _bad_config(f"{where} has the unknown key {key!r}. The keys are: {', '.join(_TYPES)}")
+    if key == "retention" and not str(value).strip().endswith(tuple("smhd")):
+        # Whoever writes 30 may mean days, and would lose everything older than 30 seconds.
+        raise _bad_config(f'retention in {where} needs a unit, as in "30d"')
     try:
         if isinstance(value, str) and _TYPES[key] in (Seconds, Period, Period | None):
             value = parse_duration(value)

@@ -314,6 +314,8 @@ class TriageRequest(Request):
     reason: Remark | None = None
     window: Seconds | None = None
     to: str | None = None
+    through: Cursor | None = None
+    """From the first page's result. It leaves out later messages, such as the copies that a resend makes."""
 
 
 class Skipped(Struct):
@@ -325,6 +327,7 @@ class TriageResult(Struct):
     items: list[Receipt]
     skipped: list[Skipped]
     next_cursor: str | None
+    through: str
 
 
 class ReceiptsRequest(Request):

@@ -100,7 +100,9 @@ class Server:
     async def _runner(self, gate: Gate | None) -> web.AppRunner:
         app = web.Application(client_max_size=MAX_REQUEST)
         for endpoint in ENDPOINTS:
-            app.router.add_route(endpoint.method, endpoint.path, self._handler(endpoint, gate))
+            # By default a part of the path may hold no braces, which a peer's name can.
+            pattern = endpoint.path.replace("}", ":[^/]+}")
+            app.router.add_route(endpoint.method, pattern, self._handler(endpoint, gate))
         app.router.add_route("*", "/{path:(?s:.*)}", self._handler(None, gate))
         # Without handler_cancellation a wait would outlive the client that gave up on it.
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)

@@ -66,7 +66,7 @@ async def release(call: Call, id: str) -> Receipt:
 @endpoint("GET", "/v1/audit")
 async def audit(call: Call, query: AuditQuery) -> AuditPage:
     """The messages that need attention, oldest first."""
-    return await call.broker.audit.page(query)
+    return await call.broker.audit.page(await call.broker.audit.checked(query))
 
 
 @endpoint("POST", "/v1/audit")
@@ -74,7 +74,8 @@ async def triage(call: Call, query: AuditQuery, body: TriageRequest) -> TriageRe
     """Apply one action to a page of the audit."""
     if body.action != "verify" and not body.reason:
         raise bad_input(f"To {body.action} in bulk takes a reason.", "Say why.")
-    messages, cursor = await call.broker.audit.select(query)
+    through = int(body.through or call.broker.store.value("SELECT coalesce(max(seq), 0) FROM messages"))
+    messages, cursor = await call.broker.audit.select(await call.broker.audit.checked(query), through)
     done: dict[str, Receipt] = {}
     skipped = []
 
@@ -97,4 +98,5 @@ async def triage(call: Call, query: AuditQuery, body: TriageRequest) -> TriageRe
             else:
                 tasks.start_soon(act, message.id)
     call.status = 200
-    return TriageResult([done[message.id] for message in messages if message.id in done], skipped, cursor)
+    items = [done[message.id] for message in messages if message.id in done]
+    return TriageResult(items, skipped, cursor, str(through))

@@ -82,7 +82,7 @@ def run_audit(args: Namespace) -> int:
 
 
 def _pages(
-    args: Namespace, broker: Broker, method: str, body: object, filters: dict[str, Any]
+    args: Namespace, broker: Broker, method: str, body: dict[str, Any] | None, filters: dict[str, Any]
 ) -> Iterable[Any]:
     """Every page, or with --limit only the first."""
     for page in broker.pages(
@@ -91,6 +91,8 @@ def _pages(
         yield page
         if args.limit:
             return
+        if body:
+            body["through"] = page["through"]
 
 
 def _triage(args: Namespace, broker: Broker, filters: dict[str, Any], request: dict[str, object]) -> Any:
