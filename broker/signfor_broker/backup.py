@@ -104,7 +104,8 @@ async def take_up_backup(store: Store) -> None:
             " WHERE stage > 0 AND route = ? GROUP BY receiver",
             MAILBOX,
         )
-        tx.execute("DELETE FROM meta WHERE key = ?", _MARK)
+        # It has forgotten the latest ids, so other hosts must take it for a new store and repeat no mail.
+        tx.execute("DELETE FROM meta WHERE key IN (?, 'store_id')", _MARK)
 
     for start in range(0, len(unsent), _STEP):
         step = [message_id for (message_id,) in unsent[start : start + _STEP]]

@@ -110,18 +110,23 @@ class Retention:
 
 def _prune_some(threads: list[str], cutoff: int, spared: set[str], tx: Tx) -> tuple[int, int]:
     """Work for a moment. Return how many threads were dealt with, and how many messages went."""
-    stop = time.monotonic() + _STEP_SECONDS
     # Other jobs of this commit may be changing or answering these, which the file does not show yet.
     in_hand = {message.thread_id for message in tx.existing(()).values()}
     # Read past the transaction, so that no later job finds a deleted message in its memory.
     rows = Rows(tx.db)
     # The next sequence number follows from the newest row, and none may be used twice.
     newest = rows.value("SELECT max(seq) FROM messages")
-    tried, deleted = 0, list[int]()
+    untold = {message_id for (message_id,) in tx.db.execute("SELECT message_id FROM link_outbox")}
+
+    def needed(message: Message) -> bool:
+        in_use = message.seq == newest or message.thread_id in in_hand or message.id in untold
+        return in_use or not _expired(message, cutoff, tx.now)
+
+    tried, deleted, stop = 0, list[int](), time.monotonic() + _STEP_SECONDS
     for thread in threads:
         tried += 1
         members = [] if thread in spared else _members(rows, thread)
-        if any(m.seq == newest or m.thread_id in in_hand or not _expired(m, cutoff, tx.now) for m in members):
+        if any(map(needed, members)):
             spared.update(message.thread_id for message in members)
         elif members:
             seqs = [message.seq for message in members]

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 PART = 1 << 14
 _STEP_ROWS, _STEP_CHARACTERS = 1000, 200_000
+_SHORTEST_PREFIX = 3
+"""A shorter word must match whole, since it would be the start of too many."""
 _CATCH_UP = 1.5
 """Seconds that one search spends on the index before it answers with what there is."""
 
@@ -56,7 +58,7 @@ def _match(query: str) -> str:
     ]
     if not words:
         raise bad_input("The search has no letter or digit.", "Search for words; punctuation is not indexed.")
-    return " ".join(f'"{word}"*' for word in words)
+    return " ".join(f'"{word}"{"*" * (len(word) >= _SHORTEST_PREFIX)}' for word in words)
 
 
 def forget(tx: Tx, seqs: Iterable[int]) -> None:

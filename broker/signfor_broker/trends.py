@@ -24,8 +24,11 @@ async def trends(store: Store, span: float) -> Trends:
     now, length = clock.now(), clock.millis(span / PERIODS)
     # Periods start at round times, so that a past one keeps its messages and its sample.
     starts = [(now // length - PERIODS + 1 + number) * length for number in range(PERIODS + 1)]
+    # Beyond retention only what went wrong is left, which would pass for the rate of that time.
+    kept = now - clock.millis(store.config.retention) if store.config.retention else 0
+    bounds = _first_seqs(store, [max(start, kept) for start in starts])
     periods, everything = [], list[tuple[float, float]]()
-    for start, (first, end) in zip(starts, pairwise(_first_seqs(store, starts)), strict=False):
+    for start, (first, end) in zip(starts, pairwise(bounds), strict=False):
         seqs = range(first, end)
         chosen = random.Random(first).sample(seqs, min(len(seqs), SAMPLE))
         rows = await store.scan(

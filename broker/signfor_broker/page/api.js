@@ -1,6 +1,7 @@
 // Calls to the broker. Paths are relative, so the page also works behind a proxy's prefix.
 
 const ROOT = new URL("../../v1/", location.href);
+const TIMEOUT = 30_000;
 let token = sessionStorage.getItem(location.pathname);
 
 /** The broker's own form of error: what happened, what follows and what to do. */
@@ -24,7 +25,7 @@ const SHUT_OUT = {
   action: "Run `signfor ui` for a new one.",
 };
 
-async function request(url, body, signal = AbortSignal.timeout(60_000)) {
+async function request(url, body, signal = AbortSignal.timeout(TIMEOUT)) {
   const response = await fetch(url, {
     method: body ? "POST" : "GET",
     headers: { Authorization: `Bearer ${token}`, "Content-Type": "application/json" },
@@ -59,7 +60,8 @@ export async function enter() {
 export async function thenAwaitChange(work, patience) {
   const hangUp = new AbortController();
   try {
-    const stream = (await request(new URL("events", ROOT), undefined, hangUp.signal)).body;
+    const signal = AbortSignal.any([hangUp.signal, AbortSignal.timeout(TIMEOUT)]);
+    const stream = (await request(new URL("events", ROOT), undefined, signal)).body;
     const reader = stream.pipeThrough(new TextDecoderStream()).getReader();
     const changed = (async () => {
       for (let chunk = ""; chunk !== undefined && !chunk.includes("data:"); ) chunk = (await reader.read()).value;

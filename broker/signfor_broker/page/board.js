@@ -82,12 +82,12 @@ function messages(view, data, act) {
 }
 
 function filters(filter, audit, act) {
-  const counted = (counts) => Object.keys(counts).sort().map((name) => [name, name]);
+  const names = (counts) => Object.keys(counts).sort().map((name) => [name, name]);
   const set = (name) => (value) => act.filter({ ...filter, [name]: value });
   return h(
     "div.filters",
-    select("Peer", "Every peer", counted(audit.by_peer), filter.peer, set("peer")),
-    select("Reason", "Every reason", counted(audit.by_reason), filter.reason, set("reason")),
+    select("Peer", "Every peer", names(audit.by_peer), filter.peer, set("peer")),
+    select("Reason", "Every reason", names(audit.by_reason), filter.reason, set("reason")),
     select("Age", "Any age", AGES, filter.older_than, set("older_than")),
   );
 }
@@ -146,7 +146,8 @@ function groupHeader(group, triage) {
     ),
     h(
       "div.actions",
-      h("button", { onclick: () => triage(waiting ? "cancel" : "verify") }, waiting ? "Cancel all" : "Verify all"),
+      group.reason !== "not_sent" &&
+        h("button", { onclick: () => triage(waiting ? "cancel" : "verify") }, waiting ? "Cancel all" : "Verify all"),
       h("button", { onclick: () => triage("dismiss") }, "Dismiss all"),
     ),
   );
@@ -177,7 +178,7 @@ const rows = (receipts, act) =>
         h(
           "button.row",
           { "data-id": receipt.message_id, onclick: () => act.open(receipt.message_id) },
-          h("code.id", receipt.message_id.slice(0, 18)),
+          h("code.id", receipt.message_id.slice(0, 23)),
           h("span.what", parties(receipt), receipt.body && h("bdi.excerpt", inert(receipt.body.slice(0, 200)))),
           status(receipt),
           ago(receipt.created_at),

@@ -57,7 +57,7 @@ export function rateChart(trends) {
   const tell = (p) => `${number(p.verified)} verified, ${number(p.unverified)} not verified, ${number(p.open)} open`;
   return card(
     "Verified rate",
-    percent(rate(whole)),
+    `${whole.sampled ? "≈ " : ""}${percent(rate(whole))}`,
     `of ${whole.sampled ? "about " : ""}${plural(decided, "message")}`,
     plot(trends, tell(whole), [[0, "0%"], [0.5, "50%"], [1, "100%"]], column, tell),
     h("p.legend", key("verified", "verified"), key("unverified", "not verified"), whole.sampled && h("span", "sampled")),

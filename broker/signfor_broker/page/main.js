@@ -49,13 +49,13 @@ function render() {
 
 const LISTS = {
   async audit({ filter, cursors, groupsShown }) {
-    const page = await call("audit", { ...filter, limit: PAGE, cursor: cursors.at(-1) });
+    const page = await call("audit", { ...filter, bodies: true, limit: PAGE, cursor: cursors.at(-1) });
     if (page.groups.length < 2) return page;
     // A page is the oldest of all, which may hold nothing of the group that matters most.
     const preview = async ({ peer, reason }) => {
       const held = page.items.filter((item) => item.to === peer && item.attention.reason === reason);
-      const enough = !page.next_cursor || held.length >= PREVIEW;
-      return (enough ? held : (await call("audit", { ...filter, peer, reason, limit: PREVIEW })).items).slice(0, PREVIEW);
+      if (!page.next_cursor || held.length >= PREVIEW) return held.slice(0, PREVIEW);
+      return (await call("audit", { ...filter, peer, reason, bodies: true, limit: PREVIEW })).items;
     };
     return { ...page, items: (await Promise.all(page.groups.slice(0, groupsShown).map(preview))).flat() };
   },
@@ -140,7 +140,8 @@ async function stayLive() {
       if (!data.list?.unindexed) rest = Math.max(REST, 4 * (performance.now() - started));
     };
     await reporting(() => thenAwaitChange(update, data.list?.unindexed ? 0 : IDLE_REFRESH));
-    await pause(document.hidden ? 30 * REST : Math.min(rest, 10 * REST));
+    await pause(Math.min(rest, 10 * REST));
+    if (document.hidden) await Promise.race([pause(30 * REST), new Promise((back) => (document.onvisibilitychange = back))]);
   }
 }
 
@@ -155,9 +156,6 @@ $("detail").onclose = () => {
 };
 $("detail").onclick = (event) => {
   if (event.target === $("detail") && event.offsetX < 0) act.close();
-};
-document.onvisibilitychange = () => {
-  if (!document.hidden) reporting(refresh);
 };
 document.onkeydown = (event) => {
   const typing = event.target.closest("input, select, dialog") || event.ctrlKey || event.metaKey || event.altKey;

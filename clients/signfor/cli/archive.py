@@ -16,7 +16,7 @@ _BEFORE, _EXCERPT = 40, 160
 
 
 def add_search(parser: ArgumentParser) -> None:
-    parser.add_argument("words", nargs="+", metavar="WORD", help="a body must hold all, as starts of words")
+    parser.add_argument("words", nargs="+", metavar="WORD", help="a body must hold all of them")
     add_paging(parser)
 
 
