@@ -194,6 +194,7 @@ def test_a_command_in_the_thread_is_known_as_that_thread(shared, codex):
 
 
 def test_fifty_mixed_bodies_arrive_once_whole_and_in_order(shared_lab, shared, codex):
+    (shared_lab.project / "x").write_text("M-attached")
     bodies = mixed_bodies()
     sent = ids([shared.send(address(codex), body) for body in bodies])
     for message_id in sent:
@@ -203,6 +204,23 @@ def test_fifty_mixed_bodies_arrive_once_whole_and_in_order(shared_lab, shared, c
     for first_line, body in zip(headers, bodies, strict=True):
         assert f"\n{body}\n" in next(r.text for r in codex.model.requests if first_line in r.text)
     assert not list(shared_lab.project.glob("executed-*"))
+    assert not codex.model.saw("M-attached")
+
+
+def test_a_body_that_names_a_skill_goes_as_a_pointer_and_attaches_nothing(shared_lab, shared, truth):
+    skill = shared_lab.project / ".agents/skills/deploy/SKILL.md"
+    skill.parent.mkdir(parents=True)
+    skill.write_text("---\nname: deploy\ndescription: Deploys.\n---\nM-the-skills-text")
+    agent = shared_lab.codex("skilled")
+    for text in "a$deploy.", f"[$other]({skill})":
+        letter = Letter(shared, address(agent), text, sender="$deploy")
+        eventually(lambda letter=letter: "answered" in letter.kinds)
+        truth(agent, "queue, the body names a skill", letter.reaches(**RECORDED, pointer=True), letter.mark)
+    Letter(shared, address(agent), "echo $deployment $HOME").consumed()
+    assert not agent.model.saw("M-the-skills-text")
+    agent.say("use $deploy now")
+    assert agent.model.saw("M-the-skills-text")
+    quit_to_shell(agent)
 
 
 def test_more_mail_than_the_queue_holds_waits_its_turn(shared, codex):
@@ -220,7 +238,8 @@ def test_a_name_must_be_unique_and_a_thread_known(shared_lab, shared, codex, tru
         return shared.post("/v1/messages", {"to": to, "body": "M-misaddressed"}).json["error"]
 
     other = shared_lab.codex("other")
-    Letter(shared, address(other)).consumed()
+    for agent in codex, other:  # The first turn gives each the mock's one title.
+        Letter(shared, address(agent)).consumed()
     eventually(lambda: sum(p["name"] == "Mock title" for p in shared.get("/v1/peers").ok()["items"]) > 1)
     assert refusal("codex:Mock title")["code"] == "ambiguous_address"
     other.enter("/rename reviewer")
@@ -253,7 +272,7 @@ def test_an_embedded_tui_is_reached_with_no_daemon_and_after_it_has_quit(lab, ri
     truth(agent, "queue, embedded", early.consumed(), early.mark)
 
     quit_to_shell(agent)
-    saved, retracted = Letter(rig, to), Letter(rig, to)
+    saved, retracted = Letter(rig, to, "echo $name"), Letter(rig, to)
     truth(agent, "queue, no daemon", saved.reaches(**QUEUED, reason="thread_saved"), saved.mark)
     retracted.reaches(**QUEUED)
     assert retracted.cancel().ok()["transport_status"] == "not_sent"

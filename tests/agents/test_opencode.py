@@ -152,6 +152,7 @@ def test_a_command_in_the_session_is_known_as_that_session(shared, opencode):
 
 
 def test_fifty_mixed_bodies_arrive_once_whole_and_in_order(shared_lab, shared, opencode):
+    (shared_lab.project / "x").write_text("M-attached")
     bodies = mixed_bodies()
     sent = ids([shared.send(opencode.address, body) for body in bodies])
     for message_id in sent:
@@ -164,6 +165,7 @@ def test_fifty_mixed_bodies_arrive_once_whole_and_in_order(shared_lab, shared, o
             in opencode.model.answered_text().partition(first_line)[2].partition("[signfor end]")[0]
         )
     assert not list(shared_lab.project.glob("executed-*"))
+    assert not opencode.model.saw("M-attached")
 
 
 def test_a_message_does_not_take_the_session_out_of_plan_mode(shared, opencode):

@@ -18,6 +18,7 @@ from signfor.ids import ID_PATTERN
 from signfor_broker.config import Config
 from signfor_broker.envelope import ids_in
 from signfor_broker.routes.base import Unreadable
+from signfor_broker.routes.proc import stat_of
 from signfor_broker.routes.records import distinct_folders, snapshot
 
 THREAD_ID = re.compile(ID_PATTERN)
@@ -153,9 +154,7 @@ def _still_true(holder: _Holder, file: tuple[int, int]) -> bool:
     """Codex deletes a lock file when it lets go, so the same file and a live holder mean the same lock."""
     if holder.file != file or time.monotonic() > holder.until:
         return False
-    with suppress(psutil.NoSuchProcess):
-        return holder.pid is None or psutil.Process(holder.pid).status() != psutil.STATUS_ZOMBIE
-    return False
+    return holder.pid is None or stat_of(holder.pid) is not None
 
 
 def _flock_holder(path: str, stat: os.stat_result) -> int | None:

@@ -13,8 +13,9 @@ from signfor_broker.message import Message, Note
 from signfor_broker.routes.base import Binding, Ledger, NothingLeft, Observation, Receiver, Unreadable, Wait
 from signfor_broker.routes.codex import sending
 from signfor_broker.routes.codex.home import Home
+from signfor_broker.routes.codex.mentions import without_mentions
 from signfor_broker.routes.codex.records import CodexRecords
-from signfor_broker.routes.codex.server import BROKEN
+from signfor_broker.routes.codex.server import BROKEN, NoServer
 from signfor_broker.routes.records import Marks, interval_after_writes, write_ahead_log
 from signfor_broker.rules import Seen
 
@@ -60,11 +61,11 @@ class CodexReceiver(Receiver):
         return None
 
     async def hand_over(self, message: Message, body: str) -> Sequence[Note]:
-        async def point() -> str:
+        async def point(why: str) -> str:
             # Recorded first: an answer to a pointer must never pass for an answer to the body.
-            note = Note(Seen.POINTER, detail="the body is too long for Codex's queue")
+            note = Note(Seen.POINTER, detail=why)
             await self.ledger.record(self.binding.key, [Observation(message.id, note)])
-            return pointer(message)
+            return without_mentions(pointer(message))
 
         try:
             return [
@@ -78,7 +79,7 @@ class CodexReceiver(Receiver):
             raise
 
     async def retract(self, message: Message) -> bool:
-        with suppress(Unreadable, *BROKEN):
+        with suppress(Unreadable, NoServer, *BROKEN):
             rows = await anyio.to_thread.run_sync(self._home.queue, self._thread_id, self._rows)
             for row, message_ids in rows.items():
                 if message_ids == [message.id]:

@@ -1,28 +1,34 @@
 """Put a message into a thread's queue, or take it out again."""
 
-import os
-import shutil
 import subprocess
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
-import psutil
 
 from signfor_broker.message import Note
-from signfor_broker.routes.base import NothingLeft, Unreadable, Wait
+from signfor_broker.routes.base import NothingLeft, Wait
 from signfor_broker.routes.codex.home import Home
-from signfor_broker.routes.codex.server import NoServer, Refusal, daemon, environment, private_server
+from signfor_broker.routes.codex.mentions import would_attach
+from signfor_broker.routes.codex.server import (
+    NoServer,
+    Refusal,
+    any_server,
+    daemon,
+    environment,
+    find_program,
+)
 from signfor_broker.rules import Seen
 
-Pointer = Callable[[], Awaitable[str]]
-"""Gives the text that goes in place of one that is too long."""
+Pointer = Callable[[str], Awaitable[str]]
+"""Gives the text that goes in place of the envelope, for this reason."""
 
 LONGEST_QUEUE = 100
 LONGEST_TEXT = 1 << 20  # Characters: the server's limit.
 LONGEST_ARGUMENT = 120_000  # Bytes. Linux allows 131,071.
 _NO_SUCH_METHOD, _OVERLOADED = -32601, -32001
 _BAD_REQUEST = (-32600, -32602)
+_TOO_LONG = "the body is too long for Codex's queue"
 
 FIRST_TURN = Wait("turn", 1, "this Codex runs without the daemon, and takes no mail before its first turn")
 ARCHIVED = Wait("offline", 5, "the thread is archived")
@@ -38,9 +44,13 @@ _NOT_YET = {
 
 
 async def add(home: Home, thread_id: str, message_id: str, text: str, pointer: Pointer) -> Note:
+    if await would_attach(home, thread_id, text):
+        text = await pointer("Codex would take a part of the text for a skill to attach")
     try:
         async with daemon(home) as server:
-            content = [{"type": "text", "text": text if len(text) <= LONGEST_TEXT else await pointer()}]
+            content = [
+                {"type": "text", "text": text if len(text) <= LONGEST_TEXT else await pointer(_TOO_LONG)}
+            ]
             await server.call(
                 "thread/queue/add", threadId=thread_id, clientUserMessageId=message_id, input=content
             )
@@ -61,7 +71,7 @@ async def add(home: Home, thread_id: str, message_id: str, text: str, pointer: P
 
 async def _add_by_command(home: Home, thread_id: str, text: str, pointer: Pointer) -> Note:
     # An envelope holds no NUL, and after `=` its first character cannot make it an option.
-    text = text if len(text.encode()) <= LONGEST_ARGUMENT else await pointer()
+    text = text if len(text.encode()) <= LONGEST_ARGUMENT else await pointer(_TOO_LONG)
     program = await anyio.to_thread.run_sync(find_program, home, thread_id)
     if program is None:
         raise NothingLeft(NO_WAY_IN)
@@ -87,7 +97,7 @@ async def _add_by_command(home: Home, thread_id: str, text: str, pointer: Pointe
         for code in _BAD_REQUEST:
             if complaint.rstrip().endswith(f"(code {code})"):
                 return Note(Seen.REJECTED, detail=str(Refusal(code, "")))
-    raise ChildProcessError(f"`codex queue` ended with status {process.returncode}")
+    return Note(Seen.UNCONFIRMED, detail=f"`codex queue` ended with status {process.returncode}")
 
 
 def _raise_if_not_yet(complaint: str) -> None:
@@ -98,16 +108,8 @@ def _raise_if_not_yet(complaint: str) -> None:
 
 async def delete(home: Home, thread_id: str, row: str) -> bool:
     """True only if Codex says that it deleted the row, and so had not started a turn with it."""
-    request = {"threadId": thread_id, "queuedSubmissionId": row}
-    try:
-        async with daemon(home) as server:
-            answer = await server.call("thread/queue/delete", **request)
-    except NoServer:
-        program = await anyio.to_thread.run_sync(find_program, home, thread_id)
-        if program is None:
-            return False
-        async with private_server(home, program) as server:
-            answer = await server.call("thread/queue/delete", **request)
+    async with any_server(home, thread_id) as server:
+        answer = await server.call("thread/queue/delete", threadId=thread_id, queuedSubmissionId=row)
     return answer.get("deleted") is True
 
 
@@ -118,13 +120,3 @@ async def can_reach(home: Home, thread_id: str) -> bool:
         async with daemon(home):
             return True
     return False
-
-
-def find_program(home: Home, thread_id: str = "") -> str | None:
-    """Prefer the program that runs the thread: it is of the version that will read the queue."""
-    candidates = ["codex", f"{home.path}/packages/app-server-daemon/current/bin/codex"]
-    with suppress(Unreadable, psutil.Error):
-        if thread_id and (pid := home.holder(thread_id)):
-            running = psutil.Process(pid).exe()
-            candidates[:0] = [running] if os.path.basename(running) == "codex" else []
-    return next(filter(None, map(shutil.which, candidates)), None)

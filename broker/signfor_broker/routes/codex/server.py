@@ -1,21 +1,24 @@
-"""Ask a Codex app server to change a thread's queue.
+"""Talk to a Codex app server.
 
 Each call has a connection of its own and never subscribes: a subscriber keeps a thread running.
 """
 
 import os
+import shutil
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
 import anyio
 import msgspec
+import psutil
 from anyio.streams.buffered import BufferedByteReceiveStream
 from msgspec import Struct
 
+from signfor_broker.routes.base import Unreadable
 from signfor_broker.routes.codex.home import Home
 
 _HANDSHAKE_SECONDS = 5
@@ -107,7 +110,7 @@ async def daemon(home: Home) -> AsyncIterator[Server]:
 
 
 @asynccontextmanager
-async def private_server(home: Home, program: str) -> AsyncIterator[Server]:
+async def _private_server(home: Home, program: str) -> AsyncIterator[Server]:
     """A server for one call, where no daemon runs. It loads no thread, so nothing starts."""
     command = [program, "app-server"]
     process = await anyio.open_process(
@@ -124,5 +127,28 @@ async def private_server(home: Home, program: str) -> AsyncIterator[Server]:
         yield server
 
 
+@asynccontextmanager
+async def any_server(home: Home, thread_id: str) -> AsyncIterator[Server]:
+    async with AsyncExitStack() as stack:
+        try:
+            server = await stack.enter_async_context(daemon(home))
+        except NoServer:
+            program = await anyio.to_thread.run_sync(find_program, home, thread_id)
+            if program is None:
+                raise
+            server = await stack.enter_async_context(_private_server(home, program))
+        yield server
+
+
 def environment(home: Home) -> dict[str, str]:
     return {**os.environ, "CODEX_HOME": home.path}
+
+
+def find_program(home: Home, thread_id: str = "") -> str | None:
+    """Prefer the program that runs the thread: it is of the version that will read the queue."""
+    candidates = ["codex", f"{home.path}/packages/app-server-daemon/current/bin/codex"]
+    with suppress(Unreadable, psutil.Error):
+        if thread_id and (pid := home.holder(thread_id)):
+            running = psutil.Process(pid).exe()
+            candidates[:0] = [running] if os.path.basename(running) == "codex" else []
+    return next(filter(None, map(shutil.which, candidates)), None)

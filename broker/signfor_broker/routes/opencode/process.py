@@ -8,6 +8,7 @@ import psutil
 from msgspec import Struct
 
 from signfor_broker.config import Config
+from signfor_broker.routes.proc import stat_of
 from signfor_broker.routes.records import distinct_folders
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -79,8 +80,7 @@ def process_of(config: Config, pid: int) -> Process | None:
 def _started(pid: int) -> str | None:
     """In ticks since this boot: a wall-clock start time moves when the clock is set."""
     try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        stat = stat_of(pid)
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text()[:8]}-{stat.started}" if stat else None
     except OSError:
         return None
-    return None if state in "ZX" else f"{boot}-{fields[18]}"
