@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import Rig, in_ci
 
+pytest.register_assert_rewrite("tests.conformance")
+
 AGENT_TESTS = Path(__file__).parent / "agents"
 AGENT_VARIABLES = ("CLAUDE", "ANTHROPIC", "CODEX", "OPENAI", "OPENCODE", "GEMINI", "SIGNFOR", "TMUX", "XDG_")
 
