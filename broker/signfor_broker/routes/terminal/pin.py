@@ -46,7 +46,7 @@ class Pin(Struct, frozen=True, dict=True, kw_only=True):
         return msgspec.convert(binding.data, cls)
 
     def binding(self) -> Binding:
-        key = f"tmux:{self.server_started}:{self.pane_id}:{self.pid}:{self.started}"
+        key = f"tmux:{self.server_started}:{self.pane_id}:{self.pid}:{self.started}:{self.executable}"
         return Binding(key, f"tmux:{self.pane_id}", msgspec.to_builtins(self))
 
     @cached_property

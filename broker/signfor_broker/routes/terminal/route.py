@@ -81,22 +81,15 @@ class TerminalRoute(Route):
         return receiver
 
     async def examine(self) -> list[Finding]:
-        bindings = self.ledger.bindings(self.name)
-        findings = [Finding(address=binding.address, route=self.name) for binding in bindings]
+        alive = [binding for binding in self.ledger.bindings(self.name) if self.state(binding) == "alive"]
+        findings = [Finding(address=binding.address, route=self.name) for binding in alive]
         async with anyio.create_task_group() as tasks:
-            for binding, finding in zip(bindings, findings, strict=True):
+            for binding, finding in zip(alive, findings, strict=True):
                 tasks.start_soon(self._examine, Pin.of(binding), finding)
-        # The directory reports a peer that is gone, and an old binding is nobody's.
-        return [
-            finding
-            for binding, finding in zip(bindings, findings, strict=True)
-            if self.state(binding) == "alive"
-        ]
+        return findings
 
     async def _examine(self, pin: Pin, finding: Finding) -> None:
         view = await Pane(pin).look()
-        if view.gone:
-            return
         if pin.agent:
             finding.version = await anyio.to_thread.run_sync(process.installed_version, pin.pid)
             finding.evidence_readable = True

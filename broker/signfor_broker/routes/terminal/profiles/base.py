@@ -20,13 +20,20 @@ class Typed(NamedTuple):
     rest: str
 
 
+class _Comparable(dict[int, int | None]):
+    """A table for `str.translate` that fills itself."""
+
+    def __missing__(self, code: int) -> int | None:
+        ignored = unicodedata.category(chr(code))[0] in "ZCM" or 0x1F000 <= code <= 0x1FAFF
+        return self.setdefault(code, None if ignored else code)
+
+
+_COMPARABLE = _Comparable()
+
+
 def squashed(text: str) -> str:
     """What survives any wrapping and any tmux: no white space, zero-width characters or emoji."""
-    return "".join(
-        character
-        for character in unicodedata.normalize("NFC", text)
-        if unicodedata.category(character)[0] not in "ZCM" and not "\U0001f000" <= character <= "\U0001faff"
-    )
+    return unicodedata.normalize("NFC", text).translate(_COMPARABLE)
 
 
 class Profile(ABC):

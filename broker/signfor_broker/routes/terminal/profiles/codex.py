@@ -10,13 +10,15 @@ _ASKS = re.compile(r"\[ . \] Action Required")
 _SPINNER = re.compile("[\u2801-\u28ff]")
 _WORKING = re.compile(r"^\S .*\(.*esc to interrupt\)", re.MULTILINE)
 _DISCONNECTED = re.compile(r"^\S Reconnecting to server", re.MULTILINE)
+# An amount, and the variables that Codex itself passes over.
+_NEVER_A_SKILL = r"\d+|HOME|PATH|USER|SHELL|PWD|TMPDIR"
 
 
 class Codex(Profile):
     name = "codex"
     title = "Codex"
-    # $name attaches the skill of that name, wherever it stands. Skills have names in lower case.
-    hazard = re.compile(r"\$(?=[\w:-]*[a-z])|@(?<=\[@)", re.ASCII)
+    # $name attaches the skill of that name, wherever it stands.
+    hazard = re.compile(rf"\$(?=[\w:-])(?!({_NEVER_A_SKILL})(?![\w:-]))|(?<=\[)@", re.ASCII)
     # Enter would abort a running request, and would answer an approval.
     submit_key = "\t"
 

@@ -30,7 +30,7 @@ class OpenCode(Profile):
         # The block is a blank row, the box, a blank row, and the agent with its model.
         box = range(top + 1, bottom - 2)
         if screen.cursor_y not in box or screen.cursor_x < len(margin):
-            return UNKNOWN
+            return DIALOG  # A picker lies over the screen, and the cursor is in its search field.
         text = "\n".join(rows[y][len(margin) :] for y in box)
         if rows[bottom - 1][len(margin) :].split()[:1] == ["Shell"]:
             text = "!" + text
