@@ -13,6 +13,7 @@ _CODES = {
     "method_not_allowed": (405, 2),
     "unauthorized": (401, 2),
     "forbidden": (403, 2),
+    "upload_stalled": (408, 4),
     "id_conflict": (409, 2),
     "too_late": (409, 2),
     "conflict": (409, 2),
@@ -103,6 +104,10 @@ class OutcomeUnknown(SignforError):
 
 def bad_input(fact: str, action: str, code: str = "bad_request") -> SignforError:
     return SignforError(code, fact, "Nothing was stored or changed.", action)
+
+
+def overloaded(fact: str, action: str = "Retry in a moment.") -> SignforError:
+    return bad_input(fact, action, "overloaded")
 
 
 def connect_error(error: OSError, where: str) -> SignforError:

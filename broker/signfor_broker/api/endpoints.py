@@ -1,5 +1,6 @@
-"""Declare an endpoint once, by its annotations: they drive validation, the answer and the OpenAPI document."""
+"""Declare an endpoint once, by its annotations: they drive validation, the answer and the OpenAPI schema."""
 
+import re
 import sqlite3
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,10 +11,11 @@ from urllib.parse import parse_qsl
 import msgspec
 import structlog
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from signfor.errors import SignforError, bad_input
 from signfor.locate import CALLER_HEADER
-from signfor.wire import MAX_REQUEST, Caller
+from signfor.wire import MAX_BODY, Caller
 from signfor_broker.broker import Broker
 from signfor_broker.directory import Actor
 from signfor_broker.permissions import forbidden
@@ -32,6 +34,12 @@ Access = Literal["public", "peer", "operator"]
 _encode = msgspec.json.Encoder().encode
 _ANONYMOUS = Caller()
 _OPERATOR = Actor()
+
+MOST_VALUES = 50_000
+"""Twice what the fullest batch has. A list is built before its length is checked, at 28 times its size."""
+_has_too_many_values = re.compile(
+    rb'(?:(?:[^",]++|"(?:[^"\\]++|\\.)*+")*+,){%d}' % MOST_VALUES, re.DOTALL
+).match
 
 
 @dataclass(slots=True)
@@ -71,7 +79,7 @@ class Endpoint:
         if self.query:
             arguments["query"] = _parse_query(request.rel_url.raw_query_string, self.query)
         if self.body:
-            arguments["body"] = decode(await call.server.read_body(request) or b"{}", self.body)
+            arguments["body"] = decode(await call.server.uploads.read(request) or b"{}", self.body)
         result = await self.handler(call, **arguments)
         return result if isinstance(result, web.StreamResponse) else json_response(result, call.status)
 
@@ -90,7 +98,7 @@ def endpoint(
 ) -> Callable[[Handler], Handler]:
     """The handler takes a `Call`, the path's parts by name, and optionally `query` and `body`.
 
-    It returns a wire type, or a response of its own with the given `media_type`. `created`: it may answer 201.
+    It returns a wire type, or its own response with the given `media_type`. `created`: it may answer 201.
     """
 
     def declare(handler: Handler) -> Handler:
@@ -108,6 +116,8 @@ def endpoint(
 
 
 def decode(data: bytes | msgspec.Raw, expected: type[T], what: str = "The request") -> T:
+    if len(data) > MAX_BODY and _has_too_many_values(data):
+        raise bad_input(f"{what} has over {MOST_VALUES} values.", "Send it in smaller parts.", "too_large")
     try:
         return msgspec.json.decode(data, type=expected)
     except msgspec.ValidationError as error:
@@ -137,10 +147,8 @@ def json_response(result: object, status: int = 200) -> web.Response:
 
 
 def error_response(error: Exception) -> web.Response:
-    if isinstance(error, web.HTTPRequestEntityTooLarge):
-        error = bad_input(
-            f"The request is over {MAX_REQUEST} bytes.", "Send it in smaller parts.", "too_large"
-        )
+    if isinstance(error, web.RequestPayloadError | HttpProcessingError):
+        error = bad_input("The request's body is not valid HTTP/1.1.", "Check the client.")
     elif type(error) in (sqlite3.DatabaseError, sqlite3.OperationalError):
         assert isinstance(error, sqlite3.Error)
         log.error("store_failed", error=str(error))

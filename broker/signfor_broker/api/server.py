@@ -1,5 +1,6 @@
 """Listen on the unix socket and on TCP, and hand each request to its endpoint."""
 
+import asyncio
 import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,19 +13,21 @@ from urllib.parse import urlsplit
 import anyio
 from aiohttp import web
 
-from signfor.errors import SignforError, bad_input
+from signfor.errors import SignforError, bad_input, overloaded
 from signfor.locate import CALLER_HEADER, socket_path
-from signfor.wire import MAX_REQUEST
+from signfor.wire import InboxQuery, PageQuery
 from signfor_broker import api
 from signfor_broker.api.access import Gate, is_loopback, operator_token
+from signfor_broker.api.connections import BoundedServer, Connections
 from signfor_broker.api.endpoints import ENDPOINTS, Call, Endpoint, error_response, parse_caller
+from signfor_broker.api.transfers import SMALL, Answers, Uploads
 from signfor_broker.api.visits import Visits
 from signfor_broker.broker import Broker
 
-# Request bodies that may be in memory at once. Beyond it the broker pushes back instead of growing.
-_BODY_BUDGET = 2 * MAX_REQUEST
-_SMALL_BODY = 16 << 10
-_UPLOAD_TIMEOUT = 30
+_READS_BY_POST = ("/v1/gather", "/v1/receipts")
+_WAITS_WITHOUT_A_QUERY = (*_READS_BY_POST, "/v1/events")
+_LISTS_AT_ONCE = 8
+"""Each holds its page while it waits for the next scan."""
 
 
 class Server:
@@ -37,9 +40,10 @@ class Server:
         self.visits = Visits()
         self._loopback_url = ""
         self._opening = anyio.Lock()
-        self._requests = 0
-        self._body_bytes = 0
-        self._reserved: dict[int, int] = {}
+        self._connections = Connections(broker.config.max_connections)
+        self.uploads = Uploads()
+        self._answers = Answers()
+        self._lists = asyncio.Semaphore(_LISTS_AT_ONCE)
 
     async def listen_on_socket(self) -> None:
         """The caller holds the home's lock, so a file at this path is a dead broker's."""
@@ -97,15 +101,17 @@ class Server:
         if call.caller.confined and self.came_by_tcp(call.request):
             self._gate.admit(call.request, call.caller)
 
-    async def _runner(self, gate: Gate | None) -> web.AppRunner:
-        app = web.Application(client_max_size=MAX_REQUEST)
+    async def _runner(self, gate: Gate | None) -> web.ServerRunner:
+        app = web.Application()
         for endpoint in ENDPOINTS:
             # By default a part of the path may hold no braces, which a peer's name can.
             pattern = endpoint.path.replace("}", ":[^/]+}")
             app.router.add_route(endpoint.method, pattern, self._handler(endpoint, gate))
         app.router.add_route("*", "/{path:(?s:.*)}", self._handler(None, gate))
-        # Without handler_cancellation a wait would outlive the client that gave up on it.
-        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
+        routing = web.AppRunner(app)
+        await routing.setup()
+        assert routing.server
+        runner = web.ServerRunner(BoundedServer(routing.server, self._connections), shutdown_timeout=0.2)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
         return runner
@@ -113,10 +119,12 @@ class Server:
     def _handler(
         self, endpoint: Endpoint | None, gate: Gate | None
     ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-        limit = self.broker.config.max_connections
+        connections, uploads = self._connections, self.uploads
+        query = endpoint and endpoint.query
+        lists = query and issubclass(query, PageQuery) and query is not InboxQuery
 
         async def handle(request: web.Request) -> web.StreamResponse:
-            self._requests += 1
+            connections.busy.add(connection := request.protocol)
             try:
                 caller = parse_caller(request.headers.get(CALLER_HEADER))
                 if gate:
@@ -127,38 +135,37 @@ class Server:
                         caller = gate.admit(request, caller)
                 if not endpoint:
                     return await _no_such_endpoint(request)
-                if self._requests > limit:
-                    raise _overloaded(f"The broker is already serving {limit} requests.")
-                return await endpoint.answer(Call(self, self.broker, request, caller))
+                if len(connections.busy) > connections.most_waits:
+                    self._require_room(request, endpoint)
+                call = Call(self, self.broker, request, caller)
+                if lists:
+                    async with self._lists:
+                        response = await endpoint.answer(call)
+                else:
+                    response = await endpoint.answer(call)
+                answer = getattr(response, "body", b"")
+                if len(answer) <= 2 * SMALL or endpoint.media_type != "application/json":
+                    return response
+                uploads.release(request)
+                only_reads = endpoint.method == "GET" or endpoint.path in _READS_BY_POST
+                return await self._answers.write(request, answer, response.status, only_reads=only_reads)
             except ConnectionError:
                 return web.Response(status=499)
             except Exception as error:
                 return error_response(error)
             finally:
-                self._requests -= 1
-                self._body_bytes -= self._reserved.pop(id(request), 0)
+                connections.done_with(connection)
+                uploads.release(request)
 
         return handle
 
-    async def read_body(self, request: web.Request) -> bytes:
-        size = request.content_length
-        if "Content-Encoding" in request.headers:
-            raise bad_input("The request is compressed.", "Send plain JSON.", "unsupported_media_type")
-        if size is None:
-            size = MAX_REQUEST if request.body_exists else 0
-        if size > MAX_REQUEST:
-            raise web.HTTPRequestEntityTooLarge(MAX_REQUEST, size)
-        if size <= _SMALL_BODY:
-            return await request.read()
-        try:
-            with anyio.fail_after(_UPLOAD_TIMEOUT):
-                while self._body_bytes + size > _BODY_BUDGET:
-                    await anyio.sleep(0.01)
-                self._body_bytes += size
-                self._reserved[id(request)] = size
-                return await request.read()
-        except TimeoutError:
-            raise _overloaded(f"The request's body could not be read within {_UPLOAD_TIMEOUT} s.") from None
+    def _require_room(self, request: web.Request, endpoint: Endpoint) -> None:
+        waits = endpoint.path in _WAITS_WITHOUT_A_QUERY or request.query.get("wait", "").strip("0.")
+        if waits or len(self._connections.busy) > self._connections.most_requests:
+            raise overloaded(
+                f"The broker is already serving {self._connections.most_waits} requests, which is its limit.",
+                "Retry in a moment, or without a wait." if waits else "Retry in a moment.",
+            )
 
 
 async def _no_such_endpoint(request: web.Request) -> web.Response:
@@ -173,10 +180,6 @@ async def _no_such_endpoint(request: web.Request) -> web.Response:
     )
     response.headers["Allow"] = methods
     return response
-
-
-def _overloaded(fact: str) -> SignforError:
-    return bad_input(fact, "Retry in a moment.", "overloaded")
 
 
 def _cannot_listen(fact: str, action: str) -> SignforError:

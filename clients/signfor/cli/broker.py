@@ -5,6 +5,7 @@ from __future__ import annotations
 import http.client
 import json
 import socket
+from contextlib import suppress
 
 from signfor.errors import OutcomeUnknown, bad_input, connect_error
 from signfor.locate import ANSWER_TIMEOUT, Location, error_in, segment
@@ -31,7 +32,9 @@ class Broker:
         connection = self._connect()
         connection.sock.settimeout(timeout)
         try:
-            connection.request(method, target, data, self._headers | headers | {"Connection": "close"})
+            # The broker may refuse a request, and hang up, before all of it is written.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, target, data, self._headers | headers | {"Connection": "close"})
             response = connection.getresponse()
             if response.status >= 300:
                 raise error_in(response.status, response.read())
