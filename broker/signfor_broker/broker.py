@@ -49,7 +49,7 @@ class Broker:
         self.receipts.advise = partial(advice_for, store)
         self.waiting = Waiting(store)
         self.mailboxes = Mailboxes(store, self.receipts)
-        brake = LoopBrake(self.config)
+        self.brake = brake = LoopBrake(self.config)
         self.sending = Sending(store, self.directory, brake)
         self.dispatch = Dispatch(store, self.directory, self.routes, self.files, tasks)
         self.triage = Triage(store, self.sending, self.dispatch, brake)

@@ -4,9 +4,11 @@ A message that an agent sends soon after it was woken continues the chains that 
 that comes back to its start adds up. So a bystander cannot hide a loop, a lead with many workers is not one,
 and an agent in a loop can still write to others. Real work takes time, and a pause starts the count again.
 Mailboxes wake nobody, so they never count. A restart forgets the counts.
+Between hosts the chains travel with the message, and the receiver's host counts it.
 """
 
 import heapq
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from signfor_broker.clock import millis
@@ -16,7 +18,7 @@ _FOLLOWED = 16
 """How many chains a message carries on. The longest are the ones that matter."""
 
 
-class _Chain(NamedTuple):
+class Chain(NamedTuple):
     hops: int
     """Counting its earlier laps."""
     senders: tuple[str, ...]
@@ -27,21 +29,28 @@ class LoopBrake:
     def __init__(self, config: Config) -> None:
         self._bound = config.loop_hops
         self._gap = millis(config.loop_gap)
-        self._woken: dict[str, dict[str, list[_Chain]]] = {}
+        self._woken: dict[str, dict[str, list[Chain]]] = {}
         """By receiver, then by sender: the chains of the latest message between them."""
         self._ages: dict[tuple[str, str], int] = {}
         """The same pairs, oldest first."""
 
-    def holds(self, sender: str, receiver: str, now: int) -> bool:
-        """Count one message between these bindings, and say whether it must wait."""
+    def causes(self, sender: str, now: int) -> list[Chain]:
+        """The chains that a message from this binding continues."""
         self._forget_before(now - self._gap)
-        causes = [chain for chains in self._woken.get(sender, {}).values() for chain in chains]
+        return [chain for chains in self._woken.get(sender, {}).values() for chain in chains]
+
+    def holds(self, sender: str, receiver: str, now: int, elsewhere: Sequence[Chain] = ()) -> bool:
+        """Count one message between these bindings, and say whether it must wait.
+
+        `elsewhere` is the causes that the sender's own host knows of.
+        """
+        causes = [*self.causes(sender, now), *elsewhere]
         hops = 1 + max((chain.hops for chain in causes if chain.senders[0] == receiver), default=0)
         if hops > self._bound:
             return True
         onward = heapq.nlargest(_FOLLOWED, (chain for chain in causes if receiver not in chain.senders))
-        chains = [_Chain(chain.hops + 1, (*chain.senders, sender)) for chain in onward]
-        self._woken.setdefault(receiver, {})[sender] = [_Chain(hops, (sender,)), *chains]
+        chains = [Chain(chain.hops + 1, (*chain.senders, sender)) for chain in onward]
+        self._woken.setdefault(receiver, {})[sender] = [Chain(hops, (sender,)), *chains]
         self._ages.pop((sender, receiver), None)
         self._ages[sender, receiver] = now
         return False

@@ -14,7 +14,7 @@ from signfor.wire import MAX_BODY, SendRequest
 from signfor_broker import lifecycle
 from signfor_broker.clock import millis
 from signfor_broker.directory import Actor, Directory, Target, mailbox
-from signfor_broker.loop_brake import LoopBrake
+from signfor_broker.loop_brake import Chain, LoopBrake
 from signfor_broker.mailbox import can_withdraw
 from signfor_broker.message import LINK, MAILBOX, NO_DETAILS, Details, Message, Note, encode_details
 from signfor_broker.permissions import require_party, require_sender
@@ -38,6 +38,9 @@ class Plan:
     parent: Message | None
     details: Details
     away: bool
+    waker: str = ""
+    causes: Sequence[Chain] = ()
+    """From another host: the sender's binding there, and the chains that woke it."""
 
 
 @dataclass(slots=True)
@@ -257,8 +260,9 @@ class Sending:
         older = tx.get(details.supersedes) if details.supersedes else None
         if older and can_withdraw(tx, older):
             tx.note(older, Note(Seen.SUPERSEDED, detail=f"by {plan.sender.label}", locator=message.id))
-        wakes = details.sender_key and message.route != MAILBOX
-        if wakes and self._brake.holds(details.sender_key, message.receiver, tx.now):
+        wakes = details.sender_key and message.route not in (MAILBOX, LINK)
+        waker = plan.waker or details.sender_key
+        if wakes and self._brake.holds(waker, message.receiver, tx.now, plan.causes):
             tx.mark(
                 message,
                 Seen.BRAKED,

@@ -9,6 +9,7 @@ import pytest
 from tests.link.receipts import arrived, cited, said
 from tests.support import eventually, ids
 from tests.support.fake_claude import FakeClaude
+from tests.support.nats import HOSTS
 
 
 def test_the_remote_commit_is_accepted_and_only_the_ack_verifies(laptop, build):
@@ -267,17 +268,33 @@ def test_complete_reaches_both_hosts(laptop, build):
     assert "CI is green" in said(build.wait_for(message_id, effect_status="completed"))
 
 
-def test_the_loop_brake_stops_agents_on_two_hosts(nats):
-    rigs = {host: nats.host(host, loop_hops=4) for host in ("laptop", "build-1")}
+@pytest.mark.parametrize("ring", [HOSTS[:2], HOSTS])
+def test_the_loop_brake_stops_a_ring_of_hosts(nats, ring):
+    rigs = {host: nats.host(host, loop_hops=6) for host in ring}
     for rig in rigs.values():
         FakeClaude(rig, "bob")
-    for here, there in [("laptop", "build-1"), ("build-1", "laptop")] * 2:
-        sent = rigs[here].send(f"claude:bob@{there}", f"thanks {uuid4()}", sender="claude:bob")
-        rigs[here].wait_for(sent["message_id"], effect_status="consumed")
-    laptop = rigs["laptop"]
-    held = laptop.send("claude:bob@build-1", "thanks again", sender="claude:bob")["message_id"]
-    other = laptop.send("claude:bob@build-1", "from someone else")["message_id"]
-    laptop.wait_for(other, effect_status="consumed")
-    laptop.wait_for(held, transport_status="pending", reason="loop_brake")
-    laptop.post(f"/v1/messages/{held}/release").ok()
-    laptop.wait_for(held, transport_status="accepted")
+
+    def hop(n):
+        here, there = ring[n % len(ring)], ring[(n + 1) % len(ring)]
+        sent = rigs[here].send(f"bob@{there}", f"thanks {n}", sender="claude:bob")
+        return rigs[here], rigs[there], sent["message_id"]
+
+    for n in range(6):
+        here, _, message_id = hop(n)
+        here.wait_for(message_id, effect_status="consumed")
+    here, there, held = hop(6)
+    eventually(lambda: "Held by the loop brake" in said(here.status(held)))
+    assert there.audit()["by_reason"] == {"loop_brake": 1}
+    there.post(f"/v1/messages/{held}/release").ok()
+    here.wait_for(held, effect_status="consumed")
+
+
+def test_a_lead_with_many_remote_workers_is_no_loop(nats):
+    laptop, build = (nats.host(host, loop_hops=3) for host in ("laptop", "build-1"))
+    FakeClaude(laptop, "lead")
+    for n in range(4):
+        FakeClaude(build, f"worker{n}")
+        request = laptop.send(f"worker{n}@build-1", f"part {n}", sender="claude:lead")["message_id"]
+        laptop.wait_for(request, effect_status="consumed")
+        reply = build.send(None, f"done {n}", sender=f"claude:worker{n}", in_reply_to=request)["message_id"]
+        build.wait_for(reply, effect_status="consumed")

@@ -16,6 +16,7 @@ from signfor_broker.directory import Actor, Target, check_text, remote
 from signfor_broker.link import evidence
 from signfor_broker.link.network import new_call
 from signfor_broker.link.protocol import Absent, Answer, Frame, Knock, Order, Terms
+from signfor_broker.loop_brake import Chain
 from signfor_broker.message import LINK, Details, Message, Note, host_of, is_host_name
 from signfor_broker.rules import Seen
 from signfor_broker.sending import Plan, check_body_and_id
@@ -147,8 +148,11 @@ class Arrivals:
                 f"{terms.to!r} stands for {plan.target.binding.address} there, and mail is not passed on.",
                 "Send to that address.",
             )
-        from_agent = terms.from_agent and name
-        plan.details = replace(plan.details, asked="", sender_key=sender.keys[0] if from_agent else "")
+        plan.details = replace(plan.details, asked="", sender_key="")
+        if terms.waker and name:
+            plan.details = replace(plan.details, sender_key=sender.keys[0])
+            plan.waker = remote(f"{terms.waker}@{self._host}").key
+            plan.causes = [Chain(hops, tuple(map(self._as_known_here, keys))) for hops, keys in terms.causes]
         if terms.in_reply_to:
             # The parent may be on another host, or in this very frame.
             thread = parent.thread_id if parent else terms.thread or terms.in_reply_to
@@ -156,6 +160,10 @@ class Arrivals:
                 thread = new_id()
             plan.parent = Message(0, terms.in_reply_to, 0, "", "", "", "", "", 0, thread=thread)
         return plan
+
+    def _as_known_here(self, key: str) -> str:
+        own = host_of(key) == self._own_host
+        return key.removeprefix(f"{LINK}:").rpartition("@")[0] if own else key
 
     async def _reply_target(self, terms: Terms) -> Target | None:
         if not terms.reply_to:

@@ -1,14 +1,15 @@
 """Turn a host's outbox into the next frame, and the answer into evidence. Each runs inside one commit."""
 
-from collections.abc import Iterator
+import heapq
 from dataclasses import dataclass, field
 
 from signfor_broker import lifecycle
 from signfor_broker.deadlines import expire_if_due
-from signfor_broker.directory import Directory
+from signfor_broker.directory import Directory, remote
 from signfor_broker.link import evidence
 from signfor_broker.link.outbox import MAIL, RECALL, RECORD, Row
-from signfor_broker.link.protocol import Answer, Mail, Order, Record, Terms
+from signfor_broker.link.protocol import MOST_CAUSES, Answer, Mail, Order, Record, Terms
+from signfor_broker.loop_brake import LoopBrake
 from signfor_broker.message import LINK, LONGEST_RETRY, Message, Note, host_of
 from signfor_broker.rules import Seen
 from signfor_broker.store.rows import json_list
@@ -31,27 +32,22 @@ class Load:
 
 
 class Frames:
-    def __init__(self, own_host: str, host: str, directory: Directory) -> None:
+    def __init__(self, own_host: str, host: str, directory: Directory, brake: LoopBrake) -> None:
         self._own_host = own_host
         self._host = host
         self._directory = directory
+        self._brake = brake
 
-    def _page(self, tx: Tx, after: int) -> list[tuple[Row, Message | None]]:
+    def _page(self, tx: Tx, after: int, most: int = MOST_ITEMS) -> list[tuple[Row, Message | None]]:
         rows = [
             Row(*row)
             for row in tx.db.execute(
                 "SELECT n, task, message_id FROM link_outbox WHERE host = ? AND n > ? ORDER BY n LIMIT ?",
-                (self._host, after, MOST_ITEMS),
+                (self._host, after, most),
             )
         ]
         messages = tx.get_many([row.message_id for row in rows])
         return [(row, messages.get(row.message_id)) for row in rows]
-
-    def _rows(self, tx: Tx) -> Iterator[tuple[Row, Message | None]]:
-        after = 0
-        while page := self._page(tx, after):
-            yield from page
-            after = page[-1][0].n
 
     def _goes_there(self, message: Message) -> bool:
         """Not once its peer was bound to another address."""
@@ -59,15 +55,10 @@ class Frames:
 
     def load(self, tx: Tx, store_id: str, most: int) -> Load:
         """`store_id` is that of the broker which will get the frame."""
-        load, braked, mailed = Load(), set[tuple[str, str]](), set[str]()
-        rows = self._rows(tx)
-        while len(load.rows) < most and load.size < _MOST_TEXT and (entry := next(rows, None)):
-            row, message = entry
-            if message and row.task == MAIL and message.verdict.transport == "pending":
-                pair = message.sender, message.receiver
-                if message.has(Seen.BRAKED) or pair in braked:
-                    braked.add(pair)
-                    continue
+        load, mailed = Load(), set[str]()
+        for row, message in self._page(tx, 0, most):
+            if load.size >= _MOST_TEXT:
+                break
             load.rows.append(row)
             if not message:
                 continue
@@ -144,7 +135,8 @@ class Frames:
             to=message.receiver.removeprefix(f"{LINK}:").rpartition("@")[0],
             sender=message.sender,
             observed=details.observed,
-            from_agent=bool(details.sender_key),
+            waker=details.sender_key,
+            causes=self._causes(details.sender_key, now) if details.sender_key else (),
             reply_to=self._reply_address(message),
             in_reply_to=message.in_reply_to,
             thread=message.thread,
@@ -160,6 +152,13 @@ class Frames:
             delegation=details.delegation,
             report=details.report,
         )
+
+    def _causes(self, sender: str, now: int) -> tuple[tuple[int, tuple[str, ...]], ...]:
+        def with_host(key: str) -> str:
+            return key if key.startswith(f"{LINK}:") else remote(f"{key}@{self._own_host}").key
+
+        longest = heapq.nlargest(MOST_CAUSES, self._brake.causes(sender, now))
+        return tuple((chain.hops, tuple(map(with_host, chain.senders))) for chain in longest)
 
     def _reply_address(self, message: Message) -> str:
         peer = self._directory.peers.get(message.reply_to)

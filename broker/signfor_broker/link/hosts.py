@@ -65,7 +65,7 @@ class Hosts:
 
     def _wake(self, host: str) -> None:
         if not (channel := self._channels.get(host)):
-            frames = Frames(self.own_name, host, self._broker.directory)
+            frames = Frames(self.own_name, host, self._broker.directory, self._broker.brake)
             channel = self._channels[host] = Channel(host, self._store, self._network, frames)
             self._broker.spawn(f"link to {host}", channel.run)
         channel.wakeup.set()

@@ -73,6 +73,10 @@ class Network:
         async def send() -> None:
             try:
                 await self.send(host, call)
+                while True:
+                    await anyio.sleep(1)
+                    # If that broker has died meanwhile, NATS says so in answer to this.
+                    await self.send(host, Here(joining=False))
             except Unreachable as trouble:
                 self._settle(outcome, trouble)
 

@@ -31,8 +31,6 @@ class Outbox:
             if message.route == LINK:
                 host = host_of(message.receiver)
                 rows += [(host, task, message.id) for task in _tasks(message, before)]
-                if before.facts & ~message.facts & 1 << Seen.BRAKED:
-                    self.wake(host)
             if message.options and (origin := message.details.origin):
                 changed = before.facts ^ message.facts
                 if changed & ~STAYS_HOME or not changed:

@@ -16,6 +16,8 @@ Id = Annotated[str, Meta(pattern=r"\A([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})
 # Wider than anything that a broker accepts: a frame that cannot be read would hold up all behind it.
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Millis = Annotated[int, Meta(ge=0, le=1 << 45)]
+Senders = Annotated[tuple[str, ...], Meta(min_length=1)]
+MOST_CAUSES = 64
 
 
 class Terms(Struct, frozen=True, omit_defaults=True):
@@ -24,8 +26,10 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     to: str
     sender: str = ""
     observed: bool = False
-    from_agent: bool = False
-    """A message can wake its sender, so the loop brake counts it."""
+    waker: str = ""
+    """The key of the sender's binding, if a message can wake it. The loop brake then counts this one."""
+    causes: Annotated[tuple[tuple[int, Senders], ...], Meta(max_length=MOST_CAUSES)] = ()
+    """The brake's chains, each key with its host."""
     reply_to: str = ""
     """With its host."""
     in_reply_to: Id = ""
@@ -85,7 +89,7 @@ class Absent(Struct, array_like=True):
 
 
 class Here(Struct, tag=True):
-    """To every host on joining, and from each in return."""
+    """To every host on joining, from each in return, and to one whose answer is slow."""
 
     joining: bool
 
