@@ -139,6 +139,8 @@ def test_a_colour_with_a_2_in_it_is_not_dim():
         (drawn("> ‸\nAllow?\n  1. Yes\n  2. No"), "dialog", False),
         (drawn("> earlier\nDelete it? [y/N] ‸"), "dialog", False),
         (drawn("> ‸", visible=False), "dialog", False),
+        (drawn("Allow?\n1. Yes\n2. No\n\nEnter confirms\nEsc cancels‸"), "dialog", False),
+        (drawn("1. a list\n2. in the answer\n> draft‸"), None, False),
         (drawn("$ ‸"), "unknown_screen", False),
         (drawn(f"> {ENVELOPE}\nworking‸"), "busy", False),
         (drawn("> earlier\n‸", reads_lines=True), "busy", False),

@@ -6,9 +6,11 @@ from signfor_broker.routes.terminal.profiles.base import AT_MENTION, ENVELOPE_EN
 from signfor_broker.routes.terminal.screen import DIALOG, UNKNOWN, Reading, Screen
 
 _MENU = re.compile(r"^\W*[1-9][.)] +\S|[(\[]y(es)?/no?[)\]]", re.IGNORECASE | re.MULTILINE)
-_OUTPUT_AFTER_ENVELOPE = re.compile(r"\[signfor end\] *\n")
+_END = "[signfor end]"
+_END_OF_OUR_ROWS = re.compile(rf"{re.escape(_END)} *\n")
 _FRAME = dict.fromkeys(map(ord, "│┃║"), " ")
 _TAIL_ROWS = 3
+_MENU_ROWS = 6
 
 
 class Prompt(Profile):
@@ -32,12 +34,15 @@ class Prompt(Profile):
             return Reading(box="" if self.pattern.match(rows[y]) else text)
         if _ends_an_envelope(screen):
             return Reading(box=text or _tail(screen))
-        if _MENU.search(screen.last_rows(2, above=y + 1)):
-            return DIALOG
         if text is None:
-            return UNKNOWN
+            return DIALOG if _MENU.search(screen.last_rows(_MENU_ROWS, above=y + 1)) else UNKNOWN
+        *ours, after = _END_OF_OUR_ROWS.split(text)
+        if _END in after:
+            return Reading(box=text)  # A person has typed on.
+        if _MENU.search(after):
+            return DIALOG
         # Output has followed our text, and the next prompt has yet to come.
-        return Reading("busy") if _OUTPUT_AFTER_ENVELOPE.search(text) else Reading(box=text)
+        return Reading("busy") if ours else Reading(box=text)
 
     def holds(self, screen: Screen, typed: Typed) -> bool:
         if not self.read(screen).box:
