@@ -9,6 +9,7 @@ import os
 import resource
 import signal
 import socket
+import sqlite3
 import stat
 import sys
 from typing import Any
@@ -23,6 +24,9 @@ from signfor_broker.api.server import open_server
 from signfor_broker.broker import Broker, open_broker
 from signfor_broker.config import Config, load_config
 from signfor_broker.logs import configure_logs
+from signfor_broker.store.files import database_path
+from signfor_broker.store.schema import cannot_open
+from signfor_broker.threads import exit_even_if_stuck, replace_stuck_threads
 
 log = structlog.get_logger()
 
@@ -65,6 +69,7 @@ async def _stop_with_starter(broker: Broker, starter: socket.socket) -> None:
 async def serve(config: Config, starter: socket.socket | None, tied: bool) -> None:
     async with open_broker(config) as broker, open_server(broker) as server:
         broker.spawn("signals", lambda: _stop_on_signal(broker))
+        broker.spawn("threads", replace_stuck_threads)
         # What was loaded at start never becomes garbage, and messages hold no cycles.
         gc.freeze()
         gc.set_threshold(20_000, 10, 10)
@@ -75,6 +80,7 @@ async def serve(config: Config, starter: socket.socket | None, tied: bool) -> No
             if tied:
                 broker.spawn("starter", lambda: _stop_with_starter(broker, starter))
         await broker.stopping.wait()
+        exit_even_if_stuck()
     log.info("broker_stopped")
 
 
@@ -93,11 +99,19 @@ def main(options: dict[str, Any]) -> int:
         configure_logs(config.log_level)
         take_home(config.home)
         anyio.run(serve, config, starter, options.get("tied", False), backend_options={"use_uvloop": True})
-    except* SignforError as group:
+    except* (SignforError, sqlite3.DatabaseError, OSError) as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        assert isinstance(error, SignforError)
+        if isinstance(error, sqlite3.Error):
+            error = cannot_open(database_path(find_home()), error)
+        elif not isinstance(error, SignforError):
+            error = SignforError(
+                "store_unavailable",
+                f"The system refused the broker a file: {error}.",
+                "The broker is not running.",
+                f"Check {find_home()} and the room on its disk.",
+            )
         if starter:
             starter.sendall(json.dumps(error.as_json()).encode() + b"\n")
         else:

@@ -94,6 +94,8 @@ class Courier:
                 mark = await self._receiver.ready(message)
         except TimeoutError:
             return Wait("busy", 2, "the receiver does not answer")
+        except OSError as error:
+            return Wait("busy", 2, f"it could not be checked: {error.strerror}")
         if isinstance(mark, Wait):
             return mark
         wait = None

@@ -28,7 +28,7 @@ class Deadlines:
     async def run(self) -> None:
         while True:
             due, now = self._store.value("SELECT min(due) FROM messages WHERE due > 0"), clock.now()
-            if due and due <= now:
+            if (due and due <= now) or self._store.clock_jumps.noticed():
                 await self._store.write_patiently(_act_on_due)
             else:
                 self._awake_at = min(due or 1 << 62, now + clock.millis(_LONGEST_SLEEP))
@@ -41,15 +41,15 @@ def _act_on_due(tx: Tx) -> None:
         expire_if_due(tx, message)
         if message.route in (MAILBOX, LINK) and 0 < message.deadline <= tx.now:
             lifecycle.close_window(message, tx.now, lapsed=True)
-        waited_long = message.created + clock.millis(tx.config.stuck_after) <= tx.now
+        waited_long = message.created + clock.millis(tx.config.stuck_after) <= tx.time_of(message)
         if waited_long and message.verdict.transport == "pending" and not message.has(Seen.STUCK):
             tx.mark(message, Seen.STUCK, f"waiting for {message.waiting_for}")
-        if lifecycle.awaits_reply(message) and message.details.reply_by <= tx.now:
+        if lifecycle.awaits_reply(message) and message.details.reply_by <= tx.time_of(message):
             tx.mark(message, Seen.OVERDUE)
 
 
 def expire_if_due(tx: Tx, message: Message) -> None:
-    if not 0 < lifecycle.expiry(message, tx.config) <= tx.now:
+    if not 0 < lifecycle.expiry(message, tx.config) <= tx.time_of(message):
         return
     if can_withdraw(tx, message):
         tx.mark(message, Seen.EXPIRED)

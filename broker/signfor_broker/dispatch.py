@@ -1,5 +1,6 @@
 """Give each receiver that has work a courier and a watcher of its own, so that none can delay another."""
 
+import sqlite3
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -28,8 +29,11 @@ async def keep_running(work: Callable[[], Awaitable[None]], **context: str) -> N
     while True:
         try:
             return await work()
-        except Exception:
-            log.exception("task_failed", **context)
+        except Exception as error:
+            if type(error) in (sqlite3.DatabaseError, sqlite3.OperationalError):
+                log.error("store_failed", error=str(error), **context)
+            else:
+                log.exception("task_failed", **context)
         await anyio.sleep(2)
 
 
@@ -64,7 +68,8 @@ class Dispatch:
                 for message in tx.at_stage(key, Stage.SENDING):
                     tx.mark(message, Seen.UNCONFIRMED, "the broker stopped during the hand-over")
 
-        if keys:
+        # Only if it must: a store that is full or locked can still be read.
+        if any(self._store.at_stage(key, Stage.SENDING, limit=1) for key in keys):
             await self._store.write(give_up_on_interrupted)
         self._store.listeners.append(self._follow)
         for key in pushed:

@@ -10,7 +10,7 @@ from signfor_broker.message import LINK, MAILBOX, Message, Note, Stage
 from signfor_broker.rules import Seen, bits, verdict, with_fact
 
 _encode = msgspec.json.Encoder().encode
-_AWAITS_NO_REPLY = bits(Seen.REPLIED, Seen.COMPLETED, Seen.OVERDUE)
+_AWAITS_NO_REPLY = bits(Seen.REPLIED, Seen.COMPLETED, Seen.OVERDUE, Seen.RESENT)
 _ON_ITS_WAY = ("held", "verified_enqueued", "verified_queued", "verified_in_thread_history")
 
 
@@ -79,8 +79,8 @@ def awaits_reply(message: Message) -> bool:
     )
 
 
-def settle(message: Message, now: int, config: Config) -> None:
-    """Derive the columns that say who has work to do for this message, and when."""
+def settle(message: Message, now: int, config: Config, set_back: int = 0) -> None:
+    """Derive the columns that say who has work to do for this message, and when. See `Tx.set_back`."""
     state = verdict(message.facts)
     if message.has(Seen.DISMISSED):
         dismissal = message.last(Seen.DISMISSED)
@@ -103,14 +103,15 @@ def settle(message: Message, now: int, config: Config) -> None:
     message.waiting_for = (message.waiting_for or (LINK if linked else "turn")) if pending else ""
 
     # A pushed message's window is closed by its watcher, after one last look.
-    times = [message.deadline] if mailed or linked else []
+    times = [message.deadline + set_back] if message.deadline and (mailed or linked) else []
     if awaited:
         times.append(message.details.reply_by)
     if pending and not message.has(Seen.STUCK):
         times.append(message.created + millis(config.stuck_after))
     if stage == Stage.QUEUED and not message.has(Seen.READ):
         times.append(expiry(message, config))
-    message.due = min(filter(None, times), default=0)
+    first = min(filter(None, times), default=0)
+    message.due = first and max(1, first - set_back)
 
 
 def begin(message: Message, config: Config) -> None:

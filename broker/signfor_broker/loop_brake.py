@@ -36,7 +36,7 @@ class LoopBrake:
 
     def causes(self, sender: str, now: int) -> list[Chain]:
         """The chains that a message from this binding continues."""
-        self._forget_before(now - self._gap)
+        self._forget_old(now)
         return [chain for chains in self._woken.get(sender, {}).values() for chain in chains]
 
     def holds(self, sender: str, receiver: str, now: int, elsewhere: Sequence[Chain] = ()) -> bool:
@@ -59,8 +59,9 @@ class LoopBrake:
         self._woken.pop(sender, None)
         self._woken.pop(receiver, None)
 
-    def _forget_before(self, time: int) -> None:
-        while self._ages and next(iter(self._ages.values())) < time:
+    def _forget_old(self, now: int) -> None:
+        # One that lies far ahead is from before the clock was set back.
+        while self._ages and abs(now - next(iter(self._ages.values()))) > self._gap:
             sender, receiver = pair = next(iter(self._ages))
             del self._ages[pair]
             self._woken.get(receiver, {}).pop(sender, None)

@@ -17,6 +17,11 @@ log = structlog.get_logger()
 _LOOK_TIMEOUT = 30
 
 
+def _unreadable(watched: list[Message], error: Unreadable) -> list[Observation]:
+    note = Note(Seen.UNREADABLE, detail=str(error), locator=error.locator)
+    return [*error.found, *(Observation(m.id, note) for m in watched if not m.has(Seen.UNREADABLE))]
+
+
 class Watcher:
     def __init__(self, store: Store, receiver: Receiver, files: FileWatch) -> None:
         self._store = store
@@ -24,6 +29,7 @@ class Watcher:
         self._key = receiver.binding.key
         self._files = files
         self._wakeup = Wakeup()
+        self._looking_since: float | None = None
         self.watched = {message.seq: message for message in store.at_stage(self._key, Stage.WATCHED)}
 
     def update(self, message: Message) -> None:
@@ -36,6 +42,11 @@ class Watcher:
             self._wakeup.set()
 
     async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._stand_in)
+            await self._watch()
+
+    async def _watch(self) -> None:
         with self._files.watch(self._wakeup) as watch:
             while True:
                 if self.watched:
@@ -57,6 +68,7 @@ class Watcher:
     async def _look(self) -> None:
         watched = [self.watched[seq] for seq in sorted(self.watched)]
         started = clock.now()
+        self._looking_since = anyio.current_time()
         try:
             with anyio.fail_after(_LOOK_TIMEOUT):
                 seen = await self._receiver.look(watched)
@@ -71,11 +83,25 @@ class Watcher:
                 if not isinstance(error, OSError):
                     log.exception("look_failed", receiver=self._key)
                 error = Unreadable(f"the look ended in {type(error).__name__}")
-            note = Note(Seen.UNREADABLE, detail=str(error), locator=error.locator)
-            seen = [*error.found, *(Observation(m.id, note) for m in watched if not m.has(Seen.UNREADABLE))]
+            seen = _unreadable(watched, error)
+        self._looking_since = None
+        await self._conclude(watched, seen, started, whole=not self._receiver.behind)
+
+    async def _stand_in(self) -> None:
+        """A look that hangs in a thread cannot be cut short, so its windows are ended without it."""
+        while True:
+            await anyio.sleep(_LOOK_TIMEOUT / 3)
+            if self._looking_since and anyio.current_time() - self._looking_since > _LOOK_TIMEOUT:
+                watched = list(self.watched.values())
+                seen = _unreadable(watched, Unreadable(f"the look has not ended in {_LOOK_TIMEOUT} s"))
+                await self._conclude(watched, seen, clock.now(), whole=True)
+
+    async def _conclude(
+        self, watched: list[Message], seen: list[Observation], started: int, *, whole: bool
+    ) -> None:
         # A window that `verify` opens on a lost message ends with this one look.
         ended = [m for m in watched if m.deadline and (m.deadline <= started or m.verdict.final)]
-        if self._receiver.behind:
+        if not whole:
             ended = []
         held = {message.id: message for message in watched} if seen else {}
         seen = [o for o in seen if o.message_id not in held or not held[o.message_id].has(o.note.kind)]

@@ -17,7 +17,7 @@ VERSION = version("signfor")
 async def health(call: Call) -> Health:
     """Commit a write. 503 if the store cannot take one."""
     with anyio.move_on_after(5):
-        await call.broker.store.write(lambda tx: tx.set_meta("checked", f"{tx.now}:{os.urandom(4).hex()}"))
+        await call.broker.store.check_writable()
         return Health("ok", VERSION)
     raise bad_input("The store did not commit within 5 s.", "Check the disk.", "store_unavailable")
 

@@ -112,7 +112,7 @@ def take_absence(tx: Tx, host: str, message: Message, absent: Absent) -> None:
     elif recall := message.has(Seen.RECALLED) and message.last(Seen.RECALLED):
         assert recall.data
         tx.note(message, Note(Seen(recall.data["as"]), detail=recall.detail, locator=recall.locator))
-    elif lifecycle.expiry(message, tx.config) <= tx.now:
+    elif lifecycle.expiry(message, tx.config) <= tx.time_of(message):
         tx.mark(message, Seen.EXPIRED)
     else:
         tx.note(message, Note(Seen.REJECTED, detail=absent.why[:_LONGEST_TEXT], source=f"broker@{host}"))

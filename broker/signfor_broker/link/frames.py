@@ -85,10 +85,10 @@ class Frames:
         body = tx.body(message)
         # Without an intent it comes from a backup, and may have been cancelled since.
         wanted = message.has(Seen.INTENT) and not message.has(Seen.RECALLED)
-        if body is None or not wanted or lifecycle.expiry(message, tx.config) <= tx.now:
+        if body is None or not wanted or lifecycle.expiry(message, tx.config) <= tx.time_of(message):
             load.orders.append(Order(message.id, "look"))
         else:
-            load.mail.append(Mail(message.id, body, self._terms(message, tx.now)))
+            load.mail.append(Mail(message.id, body, self._terms(message, tx.time_of(message))))
             load.size += len(body) + len(message.options)
 
     def _remembered(self, tx: Tx, message: Message, store_id: str) -> bool:

@@ -1,6 +1,7 @@
 """The store: one writer task that commits many jobs at once, and read-only readers."""
 
 import asyncio
+import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
@@ -13,10 +14,12 @@ import anyio
 import structlog
 
 from signfor.errors import OutcomeUnknown, SignforError
+from signfor.wire import MAX_BODY
 from signfor_broker import clock
 from signfor_broker.config import Config
 from signfor_broker.message import Message
 from signfor_broker.store.backlog import Backlog
+from signfor_broker.store.clock_jumps import ClockJumps
 from signfor_broker.store.rows import COLUMNS, Rows
 from signfor_broker.store.schema import open_writer, read_only_uri
 from signfor_broker.store.transaction import Commit, Tx
@@ -65,6 +68,11 @@ class Store(Rows):
         self._between_commits = asyncio.Lock()
         self._known_facts: set[int] = set()
         self._last_seq: int = self.value("SELECT coalesce(max(seq), 0) FROM messages")
+        self.clock_jumps = ClockJumps(self)
+        self._path: str = self.value("SELECT file FROM pragma_database_list")
+        self._files = _identity(self._path)
+        self._short_of_room = False
+        self._damage: sqlite3.Error | None = None
 
     def write(self, work: Callable[[Tx], T]) -> asyncio.Future[T]:
         """Run `work` in the next commit, and finish when that is on disk. Cancelling does not stop it.
@@ -85,6 +93,15 @@ class Store(Rows):
                 if error.code not in ("store_unavailable", "outcome_unknown"):
                     raise
             await anyio.sleep(0.5)
+
+    async def check_writable(self) -> None:
+        """Commit a write. A small one can succeed where a message would not, so failures are remembered."""
+        if self._damage:
+            raise store_unavailable(self._damage)
+        if self._short_of_room:
+            await self.write(lambda tx: tx.set_meta("checked", bytes(MAX_BODY)))
+            self._short_of_room = False
+        await self.write(lambda tx: tx.set_meta("checked", f"{tx.now}:{os.urandom(4).hex()}"))
 
     async def maintain(self, script: str) -> None:
         """Run SQL that takes long or cannot be in a transaction, such as a checkpoint, on the writer's thread."""
@@ -114,7 +131,7 @@ class Store(Rows):
                 try:
                     await self._commit(jobs)
                 except Exception as error:
-                    failure = _unavailable(error) if isinstance(error, sqlite3.Error) else error
+                    failure = self._failed(error) if isinstance(error, sqlite3.Error) else error
                     for job in jobs:
                         job.error = failure
             for job in jobs:
@@ -125,12 +142,40 @@ class Store(Rows):
                 else:
                     job.done.set_result(job.result)
 
+    def _failed(self, error: sqlite3.Error) -> SignforError:
+        log.error("store_failed", error=str(error))
+        code = getattr(error, "sqlite_errorcode", 0)
+        self._short_of_room |= code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+        if code & 0xFF == sqlite3.SQLITE_CORRUPT:
+            self._damage = error
+        if code == sqlite3.SQLITE_IOERR_FSYNC:
+            return OutcomeUnknown("its disk failed while syncing")
+        return store_unavailable(error)
+
+    def _run(self, jobs: list[_Job], tx: Tx) -> _Job | None:
+        """Return the first job that failed after changing something, if any did."""
+        for job in jobs:
+            writes = tx.writes
+            try:
+                job.result, job.error = job.work(tx), None
+            except sqlite3.OperationalError:
+                raise
+            except Exception as error:
+                job.error = self._failed(error) if type(error) is sqlite3.DatabaseError else error
+                if tx.writes != writes:
+                    return job
+        return None
+
     async def _commit(self, jobs: list[_Job]) -> None:
+        if _identity(self._path) != self._files:
+            # SQLite would go on writing to the nameless file, and all of it would be lost at exit.
+            raise sqlite3.OperationalError("its files were deleted or replaced under the running broker")
         while True:
             await self._begin()
             tx = Tx(self._writer, self.config, clock.now(), self._last_seq)
             try:
-                spoiler = _run(jobs, tx)
+                self.clock_jumps.allow_for(tx)
+                spoiler = self._run(jobs, tx)
                 if not spoiler:
                     commit = tx.flush(self._known_facts)
                     for hook in self.before_commit:
@@ -177,26 +222,11 @@ class Store(Rows):
         self._writer.rollback()
 
 
-def _run(jobs: list[_Job], tx: Tx) -> _Job | None:
-    """Return the first job that failed after changing something, if any did."""
-    for job in jobs:
-        writes = tx.writes
-        try:
-            job.result, job.error = job.work(tx), None
-        except sqlite3.OperationalError:
-            raise
-        except Exception as error:
-            job.error = _unavailable(error) if type(error) is sqlite3.DatabaseError else error
-            if tx.writes != writes:
-                return job
-    return None
-
-
-def _unavailable(error: sqlite3.Error) -> SignforError:
-    log.error("store_failed", error=str(error))
-    if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_FSYNC:
-        return OutcomeUnknown("its disk failed while syncing")
-    return store_unavailable(error)
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        return os.stat(path).st_ino, os.stat(f"{path}-wal").st_ino
+    except OSError:
+        return None
 
 
 def store_unavailable(error: sqlite3.Error) -> SignforError:

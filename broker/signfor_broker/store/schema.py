@@ -7,6 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from signfor.errors import SignforError
+from signfor_broker.store.files import size_of
 
 APPLICATION_ID = 0x5347_4E46
 
@@ -22,6 +23,12 @@ def read_only_uri(path: str) -> str:
 
 def open_writer(path: str) -> sqlite3.Connection:
     """The only connection that writes or checkpoints: SQLite before 3.51.3 can lose commits when two do."""
+    if size_of(f"{path}-wal") and not size_of(path):
+        # SQLite would delete the log, and start an empty store without a word.
+        raise _unusable(
+            f"{path} is missing or empty, but {path}-wal holds its latest changes.",
+            "Put the file back. To start without it, move signfor.db-wal and signfor.db-shm away.",
+        )
     os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
     scripts = migrations()
     try:
@@ -46,15 +53,19 @@ def open_writer(path: str) -> sqlite3.Connection:
         # From here on the writer waits for a foreign lock without blocking the event loop.
         db.execute("PRAGMA busy_timeout = 0")
     except sqlite3.Error as error:
-        raise _unusable(
-            f"{path} cannot be opened: {error}.", "Free the lock or the disk, or restore a backup."
-        ) from error
+        raise cannot_open(path, error) from error
     return db
+
+
+def cannot_open(path: str, error: sqlite3.Error) -> SignforError:
+    return _unusable(f"{path} cannot be opened: {error}.", "Free the lock or the disk, or restore a backup.")
 
 
 def _version(path: str, newest: int) -> int:
     """Look read-only first, so that a file that is not ours to change stays untouched."""
-    with closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
+    # A start that died while it turned the WAL on leaves a journal, which only a writer can roll back.
+    interrupted = os.path.exists(f"{path}-journal")
+    with closing(sqlite3.connect(path if interrupted else read_only_uri(path), uri=not interrupted)) as db:
         version: int = db.execute("PRAGMA user_version").fetchone()[0]
         ours = db.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID
         empty = not db.execute("SELECT 1 FROM sqlite_schema").fetchone()

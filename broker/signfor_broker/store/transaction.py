@@ -55,6 +55,7 @@ class Tx(Rows):
         """Grows with every change, which tells whether a job that failed left any behind."""
         self.undo: list[Callable[[], object]] = []
         """Run, last first, on rollback, for memory that a job changed together with the store."""
+        self.clock_jumps: Sequence[tuple[int, int]] = ()
         self.added: list[Message] = []
         self._bodies: list[str] = []
         self._first_new = last_seq + 1
@@ -64,6 +65,16 @@ class Tx(Rows):
     def execute(self, sql: str, *params: Any) -> sqlite3.Cursor:
         self.writes += 1
         return self.db.execute(sql, params)
+
+    def set_back(self, message: Message) -> int:
+        """How far the clock has gone back since it was stored: `created` and `details` are so far ahead."""
+        if not self.clock_jumps or message.seq > self.clock_jumps[-1][0]:
+            return 0
+        return sum(back for through, back in self.clock_jumps if message.seq <= through)
+
+    def time_of(self, message: Message) -> int:
+        """Now, by the clock that it was stored under."""
+        return self.now + self.set_back(message)
 
     def set_meta(self, key: str, value: object) -> None:
         self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
@@ -115,7 +126,9 @@ class Tx(Rows):
 
     def flush(self, known_facts: set[int]) -> Commit:
         for message, _ in self._changed.values():
-            lifecycle.settle(message, self.now, self.config)
+            lifecycle.settle(
+                message, self.now, self.config, self.set_back(message) if self.clock_jumps else 0
+            )
         added = self.added
         changed = [pair for seq, pair in self._changed.items() if seq < self._first_new]
         updated = [message for message, _ in changed]

@@ -46,7 +46,9 @@ class Pacer:
 
     def allowance(self, sender: str, now: int) -> float:
         left, at = self._allowances.get(sender, (BURST, now))
-        return min(BURST, left + max(0, now - at) / MILLIS_PER_MESSAGE)
+        if at > now:  # The clock was set back.
+            left, at = self._allowances[sender] = _Allowance(left, now)
+        return min(BURST, left + (now - at) / MILLIS_PER_MESSAGE)
 
     def wait_for_rate(self, sender: str, now: int) -> Wait | None:
         if (short := 1 - self.allowance(sender, now)) <= 0:
@@ -56,7 +58,9 @@ class Pacer:
 
     def catch_up(self, now: int) -> None:
         """Take in what the ledger has learnt, before the queue is measured, so nothing falls between."""
-        self._unseen = {id_: sent for id_, sent in self._unseen.items() if sent[1] > now - UNSEEN_FOR}
+        self._unseen = {
+            id_: (sender, min(at, now)) for id_, (sender, at) in self._unseen.items() if at > now - UNSEEN_FOR
+        }
         self._held = 0
         for id_ in list(self._unqueued):
             message = self._ledger.message(id_)
@@ -87,4 +91,4 @@ def _counts_as_held(message: Message, now: int) -> bool:
         return not message.has(Seen.DISMISSED)
     # The receipt of a release comes before the transcript shows the message in the queue.
     released = message.has(Seen.HELD) and message.last(Seen.ENQUEUED)
-    return bool(released and released.at > now - TRANSCRIPT_LAG and not message.verdict.final)
+    return bool(released and abs(now - released.at) < TRANSCRIPT_LAG and not message.verdict.final)

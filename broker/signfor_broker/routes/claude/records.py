@@ -263,7 +263,8 @@ def _time_to_search(trail: _Trail, session: Session) -> bool:
     """Once the agent and its files have been quiet for a moment, and then ever more rarely."""
     grew_at = max(session.status_updated_at, *(reader.grew_at for reader in trail.own.values()))
     pause = min(max(QUIET, (trail.searched_at - grew_at) // 4), SLOWEST_SEARCH)
-    return max(grew_at + QUIET, trail.searched_at + pause) < now()
+    # A wait of more than the pause can only come of a clock that was set back.
+    return not 0 <= max(grew_at + QUIET, trail.searched_at + pause) - now() <= pause + QUIET
 
 
 def _can_join(trail: _Trail, mark: Mark) -> bool:

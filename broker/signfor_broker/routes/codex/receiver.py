@@ -168,7 +168,8 @@ class CodexReceiver(Receiver):
         ]
         now, found, since = clock.now(), [], {}
         for message in missing:
-            since[message.id] = self._missing_since.get(message.id) or self._missing_at_least_since(message)
+            missing_since = self._missing_since.get(message.id) or self._missing_at_least_since(message)
+            since[message.id] = min(missing_since, now)  # The clock may have been set back.
             if (left := since[message.id] + VANISHED_AFTER - now) > 0:
                 self.look_interval = min(self.look_interval, left / 1000)
             else:
@@ -191,7 +192,7 @@ class CodexReceiver(Receiver):
         if not recorded or self._home.holder(self._thread_id):
             self._unloaded_since = 0
             return []
-        self._unloaded_since = self._unloaded_since or clock.now()
+        self._unloaded_since = min(self._unloaded_since or clock.now(), clock.now())
         if clock.now() - self._unloaded_since < GONE_AFTER:
             return []
         gone = Note(Seen.GONE, detail="the thread is only saved now", checked="the thread's lock")

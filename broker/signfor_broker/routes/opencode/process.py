@@ -72,15 +72,12 @@ def process_of(config: Config, pid: int) -> Process | None:
                     file.path,
                     "" if serves else process.cwd(),
                 )
-    except psutil.Error:
+    except (psutil.Error, OSError):
         pass
     return None
 
 
 def _started(pid: int) -> str | None:
     """In ticks since this boot: a wall-clock start time moves when the clock is set."""
-    try:
-        stat = stat_of(pid)
-        return f"{Path('/proc/sys/kernel/random/boot_id').read_text()[:8]}-{stat.started}" if stat else None
-    except OSError:
-        return None
+    stat = stat_of(pid)
+    return f"{Path('/proc/sys/kernel/random/boot_id').read_text()[:8]}-{stat.started}" if stat else None
