@@ -1,0 +1,1 @@
+"""Long runs: `python -m tests.soak`. tests/faults runs short ones."""
