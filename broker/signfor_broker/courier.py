@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 import structlog
 
+from signfor.errors import SignforError
 from signfor_broker import observations
 from signfor_broker.deadlines import expire_if_due
 from signfor_broker.message import Message, Note, Stage
@@ -115,7 +116,12 @@ class Courier:
             tx.note(current, Note(Seen.INTENT, data=mark))
             return current, tx.body(current) or ""
 
-        if not (intended := await self._store.write_patiently(intend)):
+        try:
+            intended = await self._store.write(intend)
+        except SignforError:
+            # By the time that the store is back, the look at the receiver would be stale.
+            return Wait("busy", 0.5, "the broker's store could not be written")
+        if not intended:
             return None
         wait = None
         try:

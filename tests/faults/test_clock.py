@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import ids
 from tests.support.fake_claude import FakeClaude
+from tests.support.fake_opencode import FakeOpenCode
 
 HOUR, DAY = 3600, 86400
 
@@ -109,3 +110,33 @@ def test_after_a_sleep_or_a_jump_forward_windows_take_a_last_look_and_stale_mail
     rig.wait_for(stale, transport_status="not_sent")
     assert [message.id for message in eve.received] == [ignored]
     assert ids(rig.inbox("qa")) == [mailed]
+
+
+def test_a_clock_that_is_set_back_does_not_hide_the_answer_in_a_new_conversation(bare_rig):
+    rig = bare_rig
+    start(rig, wrong_by=DAY)
+    bob = FakeClaude(rig, "bob", mode="enqueue")
+    sent = send(rig, "claude:bob")
+    rig.wait_for(sent, delivery_status="verified_enqueued")
+    rig.stop()
+    rig.clock.set_by(-DAY)
+    bob.clear()
+    bob.finish_turn()
+    bob.exit()
+    rig.restart()
+    rig.wait_for(sent, effect_status="consumed", attention=None)
+
+
+def test_an_answer_from_before_the_clock_was_set_back_neither_consumes_nor_hides_a_later_prompt(bare_rig):
+    rig = bare_rig
+    start(rig, wrong_by=0)
+    otto = FakeOpenCode(rig, "queue")
+    otto.prompt("earlier work")
+    otto.answer()
+    otto.execute("UPDATE message SET time_created = time_created + ?", DAY * 1000)
+    sent = [send(rig, otto.address) for _ in range(2)]
+    rig.wait_for(sent[1], verified=True)
+    assert [rig.status(message_id)["effect_status"] for message_id in sent] == ["unchecked", "unchecked"]
+    otto.answer()
+    for message_id in sent:
+        rig.wait_for(message_id, effect_status="consumed")

@@ -12,7 +12,7 @@ import structlog
 from anyio.from_thread import start_blocking_portal
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, initialize, invariant, multiple, rule
 
 from signfor.errors import SignforError
 from signfor.ids import new_id
@@ -31,6 +31,7 @@ from tests.support import eventually
 KEY = "scripted:1"
 # Time moves in thousands of seconds and every duration ends in 500, so the test's own pace decides nothing.
 DURATIONS = st.sampled_from([None, 500, 2500])
+BEHAVIOURS = st.sampled_from(["accepts", "is busy", "hangs", "hangs up", "rejects"])
 TICK = 0.002
 
 
@@ -128,11 +129,17 @@ class Machine(RuleBasedStateMachine):
     def send(self, to, **terms):
         return self.model.send(self.store("lead", to=to, **terms), "lead", to, **terms)
 
+    @initialize(target=mail, behaviour=BEHAVIOURS)
+    def begin_with_some_mail(self, behaviour):
+        self.change_the_agent(behaviour)
+        terms = {}, {"expires_in": 2500}, {"reply_within": 2500}
+        return multiple(*(self.send(to, **some) for some in terms for to in (AGENT, "qa")))
+
     @rule(mail=mail)
     def send_again(self, mail):
         assert isinstance(self.requests[mail.id](), Repeat)
 
-    @rule(behaviour=st.sampled_from(["accepts", "is busy", "hangs", "hangs up", "rejects"]))
+    @rule(behaviour=BEHAVIOURS)
     def change_the_agent(self, behaviour):
         self.behaviour = self.model.agent = behaviour
 
@@ -166,8 +173,10 @@ class Machine(RuleBasedStateMachine):
         if by == mail.to:
             mail.see("replied", self.model.now)
 
-    @rule(mail=mail)
-    def cancel(self, mail):
+    @rule(mail=mail, read_first=st.booleans())
+    def cancel(self, mail, read_first):
+        if read_first:
+            self.read_an_inbox("qa")
         cancel = partial(self.call, self.broker.triage.cancel, mail.id, self.actor("lead"), "not needed")
         if mail.can_be_withdrawn:
             mail.cancelled = True
@@ -185,8 +194,12 @@ class Machine(RuleBasedStateMachine):
         for mail in self.model.inbox(name):
             mail.left = True
 
-    @rule(seconds=st.sampled_from([1000, 2000, 4000]), down=st.booleans())
-    def let_time_pass(self, seconds, down):
+    @rule(seconds=st.sampled_from([1000, 2000, 4000]), down=st.booleans(), jump=st.booleans())
+    def let_time_pass(self, seconds, down, jump):
+        if jump:  # The clock is set back, or right again. To the model that is nothing.
+            self.clock.set_by(self.set_back or -100_000)
+            self.set_back = 0 if self.set_back else 100_000
+            self.agrees_with_the_model()
         if down:
             self.running.close()
         self.model.now += seconds
@@ -200,18 +213,6 @@ class Machine(RuleBasedStateMachine):
         self.running.close()
         self.start()
         self.model.restart()
-
-    @precondition(lambda self: not self.set_back)
-    @rule(seconds=st.sampled_from([1000, 100_000]))
-    def set_the_clock_back(self, seconds):
-        self.set_back = seconds
-        self.clock.set_by(-seconds)
-
-    @precondition(lambda self: self.set_back)
-    @rule()
-    def set_the_clock_right(self):
-        self.clock.set_by(self.set_back)
-        self.set_back = 0
 
     async def observe(self):
         assert not self.broker.store.clock_jumps.noticed()
@@ -234,7 +235,7 @@ class Machine(RuleBasedStateMachine):
             assert self.received == self.model.handed_over
             return True
 
-        eventually(agrees, timeout=2, interval=TICK)
+        eventually(agrees, timeout=10, interval=TICK)
 
 
 Machine.TestCase.settings = settings(

@@ -10,8 +10,9 @@ from contextlib import closing
 import psutil
 import pytest
 
+from signfor.ids import new_id
 from signfor_broker.store import schema
-from tests.support import SIGNFOR, Rig, need
+from tests.support import SIGNFOR, Rig, ids, need
 from tests.support.fake_claude import FakeClaude
 
 CALL = re.compile(r"(\d+) +(?:<\.\.\. (\w+) resumed>|(\w+)\()(.*)")
@@ -83,6 +84,7 @@ def contents(path):
 
 OPEN = """
 import sys
+from signfor.ids import new_id
 from signfor_broker.store import schema
 scripts = schema.migrations() + sys.argv[2:]
 schema.migrations = lambda: scripts
@@ -112,3 +114,22 @@ def test_a_death_at_any_sync_of_a_migration_leaves_a_store_that_the_next_start_f
             if done.code != -signal.SIGKILL:
                 break
         assert done.code == 0 and sync > 2, done.err
+
+
+def test_a_sync_that_fails_is_an_unknown_outcome_and_a_retry_stores_one_copy():
+    with Rig() as rig:
+        rig.start().register("qa")
+        rig.stop()
+        fail = "-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:error=EIO:when=8"
+        rig.start(command=(need("strace"), "-f", "--seccomp-bpf", "-o", "/dev/null", *fail, SIGNFOR))
+        tried = [new_id() for _ in range(20)]
+        codes = []
+        for message_id in tried:
+            request = {"to": "qa", "body": "run the suite", "message_id": message_id}
+            while (reply := rig.post("/v1/messages", request)).status >= 400:
+                codes.append(reply.json["error"]["code"])
+        psutil.Process(rig.broker_pid()).kill()
+        rig.broker.wait(30)
+        rig.restart(command=(SIGNFOR,))
+        assert set(codes) == {"outcome_unknown"}
+        assert ids(rig.inbox("qa")) == tried

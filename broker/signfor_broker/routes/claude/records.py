@@ -20,6 +20,7 @@ from signfor_broker.rules import Seen
 QUIET = 1000  # Milliseconds. Lines are flushed 100 ms late, and the status blips to idle between turns.
 SLOWEST_SEARCH = 30_000
 COARSE_MTIME = 2000
+DAY = 86_400_000
 LOOK_BACK = 256 << 10
 FURTHEST_CATCH_UP = 8 * STEP
 
@@ -35,7 +36,11 @@ class Mark(NamedTuple):
     @classmethod
     def of(cls, message: Message) -> "Mark | None":
         stored = message.mark.get("transcript")
-        return cls(*stored) if stored else None
+        if not stored:
+            return None
+        path, offset, queued, at = stored
+        # If the clock was set back since, newer records bear earlier times.
+        return cls(path, offset, queued, at if at <= now() else now() - DAY)
 
 
 @dataclass

@@ -34,7 +34,8 @@ class TerminalReceiver(Receiver):
         view = await self._typist.obstacle()
         if isinstance(view, Wait):
             return view
-        patience = (message.created - clock.now()) / 1000 + message.details.wait_for_idle
+        # A clock that was set back must not make it wait for the length of the jump.
+        patience = message.details.wait_for_idle - abs(clock.now() - message.created) / 1000
         if patience > 0 and self._is_busy(view):
             return Wait("busy", min(self.pane.pause, patience))
         return await self._transcript.mark(message.id)
