@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "Mail on the {{ $labels.route }} route comes faster than it is taken. Run signfor list."
 
+      - alert: SignforLinkDown
+        expr: signfor_link_down == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The broker is not joined to the other hosts. Run signfor doctor.
+
       - alert: SignforRestarting
         expr: changes(process_start_time_seconds{job="signfor"}[15m]) > 2
         labels: {severity: warning}

@@ -14,6 +14,7 @@ RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["gro
 # Each alert's series: values, one a minute, that are healthy for an hour and then are not.
 TROUBLE = {
     "SignforDown": {"up{}": "1x60 0x60"},
+    "SignforLinkDown": {"signfor_link_down{}": "0x30 1 0x29 1x60"},
     "SignforStoreNotWritable": {"signfor_store_writable{}": "1x30 0 1x29 0x60"},
     "SignforAgentStoppedReceiving": {'signfor_stopped_receiving{peer="qa"}': "_x60 5x61"},
     "SignforMessagesNeedAttention": {'signfor_audit_messages{reason="held"}': "0x49 1x70"},

@@ -22,7 +22,7 @@ def stands(episode):
     ("seen", "expected"),
     [
         ("ACCEPTED ANSWERED", ("healthy", None, None, "receiver_record")),
-        ("HELD ANSWERED", ("healthy", None, None, "receiver_record")),
+        ("HELD ANSWERED", ("failed", "inbound_policy", "held", "receiver_record")),
         ("REPLIED", ("healthy", None, None, "reply")),
         ("ACCEPTED COMPLETED", ("healthy", None, None, "accepted_result")),
         ("HELD DISMISSED", ("failed", "inbound_policy", "held", "receiver_record")),

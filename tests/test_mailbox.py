@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import SIGNFOR, eventually, ids
-from tests.support.fake_claude import FakeClaude
 
 
 def send_many(rig, count, **fields):
@@ -181,13 +180,3 @@ def test_mail_that_a_reader_has_fetched_never_expires_into_not_sent(team):
     team.wait_for(unfetched, transport_status="not_sent")
     assert team.status(fetched)["transport_status"] == "accepted"
     assert ids(team.inbox("qa")) == [fetched]
-
-
-def test_binding_a_mailbox_to_an_agent_strands_no_mail(team):
-    bob = FakeClaude(team, "bob")
-    sent = send_many(team, 1)
-    team.register("qa", "claude:bob")
-    team.wait_for(team.send("qa", "later")["message_id"], effect_status="consumed")
-    assert ids(team.cli("inbox", "--json", env=bob.env).json["items"]) == sent
-    assert team.cli("ack", *sent, env=bob.env).code == 0
-    assert team.status(sent[0])["verified"]

@@ -32,6 +32,7 @@ def test_exactly_the_tools_that_write_nothing_are_called_read_only(team):
     lead = McpSession(team, "--as", "lead")
     mail = team.send("lead", "for you", sender="qa")["message_id"]
     request = team.send("qa", "well?", sender="lead")["message_id"]
+    team.inbox("qa")
     calls = {
         "send": {"to": "qa", "body": "hi"},
         "ask": {"to": "qa", "body": "hi", "wait": 0},

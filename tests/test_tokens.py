@@ -135,4 +135,4 @@ def test_a_public_address_needs_tls_or_a_proxy(bare_rig):
 
     assert "without TLS" in refusal()
     assert "Cannot listen on" in refusal("--behind-tls-proxy")
-    assert "TLS files" in refusal("--tls-cert", "missing.crt")
+    assert "tls_cert" in refusal("--tls-cert", "missing.crt")

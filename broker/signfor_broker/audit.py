@@ -1,35 +1,29 @@
 """The audit: every message that needs attention and is not dismissed, with exact totals."""
 
 from collections import Counter
+from typing import get_args
 
+import anyio
 from msgspec.structs import replace
 
 from signfor.errors import SignforError, bad_input
-from signfor.wire import AuditGroup, AuditPage, AuditQuery, PeerState
+from signfor.wire import AuditGroup, AuditPage, AuditQuery, Delivery, Effect, PeerState, Transport
 from signfor_broker import clock
 from signfor_broker.directory import Directory
 from signfor_broker.listing import Where, next_cursor, page_of
-from signfor_broker.message import Message
+from signfor_broker.message import LINK, Message
 from signfor_broker.receipts import Receipts
+from signfor_broker.routes.base import Binding, OtherHosts, unknown_address
 from signfor_broker.store.database import Store
-from signfor_broker.wording import ATTENTION
+from signfor_broker.store.rows import json_list
+from signfor_broker.wording import ATTENTION, next_action
 
+_STATUSES = (*get_args(Transport), *get_args(Delivery), *get_args(Effect))
 _NO_TRACE = ("accepted_unverified", "unconfirmed", "vanished")
 _END_OF_GROUP = """(
     SELECT seq FROM messages INDEXED BY audit_by_group
     WHERE attention != '' AND recipient = c.recipient AND attention = c.attention ORDER BY seq {} LIMIT 1
 )"""
-
-
-def _selection(query: AuditQuery) -> Where:
-    where = Where("attention != ''")
-    where.add("attention = ?", query.reason)
-    where.add("recipient = ?", query.peer)
-    statuses = "(transport_status, delivery_status, effect_status)"
-    where.add(f"facts IN (SELECT facts FROM verdicts WHERE ? IN {statuses})", query.status)
-    if query.older_than is not None:
-        where.add("created <= ?", clock.now() - clock.millis(query.older_than))
-    return where
 
 
 class Audit:
@@ -38,15 +32,33 @@ class Audit:
         self._directory = directory
         self._receipts = receipts
 
+    def _selection(self, query: AuditQuery) -> Where:
+        where = Where("attention != ''")
+        where.add("attention = ?", query.reason)
+        if query.peer is not None:
+            names = self._directory.aliases(query.peer) if query.aliases else [query.peer]
+            where.add("recipient IN (SELECT value FROM json_each(?))", json_list(names))
+        statuses = "(transport_status, delivery_status, effect_status)"
+        where.add(f"facts IN (SELECT facts FROM verdicts WHERE ? IN {statuses})", query.status)
+        if query.older_than is not None:
+            where.add("created <= ?", clock.now() - clock.millis(query.older_than))
+        return where
+
     async def checked(self, query: AuditQuery) -> AuditQuery:
         """A misspelt filter must not pass for an empty audit, least of all in a cron job."""
         if query.reason is not None and query.reason not in ATTENTION:
             raise bad_input(f"{query.reason[:80]!r} is not a reason.", f"Use one of: {', '.join(ATTENTION)}.")
+        if query.status is not None and query.status not in _STATUSES:
+            raise bad_input(f"{query.status[:80]!r} is not a status.", f"Use one of: {', '.join(_STATUSES)}.")
         peer = query.peer
         if peer is None or self._store.value("SELECT 1 FROM audit_counts WHERE recipient = ? LIMIT 1", peer):
             return query
         try:
-            return replace(query, peer=(await self._directory.resolve(peer)).name)
+            target = await self._directory.resolve(peer)
+            hosts, elsewhere = self._directory.hosts, target.binding.route == LINK and not target.is_peer
+            if hosts and elsewhere and await hosts.state(peer) is None:
+                raise unknown_address(peer, ())
+            return replace(query, peer=target.name)
         except SignforError:
             if await self._store.scan("SELECT 1 FROM messages WHERE recipient = ? LIMIT 1", peer):
                 return query
@@ -54,7 +66,7 @@ class Audit:
 
     async def select(self, query: AuditQuery, through: int | None = None) -> tuple[list[Message], str | None]:
         """A page, oldest first, and the cursor after it."""
-        where = _selection(query)
+        where = self._selection(query)
         where.add("seq <= ?", through)
         found = await page_of(self._store, where, query, index="INDEXED BY audit_in_order")
         return found[: query.limit], next_cursor(found, query.limit)
@@ -73,7 +85,7 @@ class Audit:
         return AuditPage(items, by_peer.total(), cursor, dict(by_reason), dict(by_peer), groups)
 
     async def groups(self, query: AuditQuery) -> list[AuditGroup]:
-        where = _selection(query)
+        where = self._selection(query)
         if query.status is None and query.older_than is None:
             ends = f"{_END_OF_GROUP.format('ASC')} AS first, {_END_OF_GROUP.format('DESC')} AS last"
             counted = f"SELECT recipient, attention, count, {ends} FROM audit_counts AS c {where}"
@@ -84,20 +96,21 @@ class Audit:
             )
         rows = await self._store.scan(
             f"""
-            SELECT g.recipient, g.attention, g.count, oldest.created, newest.receiver,
-                   v.at, v.message_id, newest.seq > coalesce(v.seq, 0)
+            SELECT g.recipient, g.attention, g.count, g.last, newest.receiver,
+                   oldest.id, oldest.created, oldest.route, oldest.waiting_for,
+                   v.at, v.message_id, coalesce(max(v.seq), 0)
             FROM ({counted}) AS g
             JOIN messages AS oldest ON oldest.seq = g.first
             JOIN messages AS newest ON newest.seq = g.last
-            LEFT JOIN last_verified AS v ON v.recipient = g.recipient
+            LEFT JOIN last_verified AS v ON v.recipient IN (g.recipient, newest.receiver)
+            GROUP BY g.recipient, g.attention
             """,
             *where.params,
         )
-        states: dict[str, PeerState] = {}
+        states = await self._states({row[4] for row in rows})
         groups = []
-        for peer, reason, count, oldest, receiver, verified_at, verified_id, none_since in rows:
-            if receiver not in states:
-                states[receiver] = self._directory.state(self._directory.binding(receiver))
+        for peer, reason, count, last, receiver, *oldest, verified_at, verified_id, verified_seq in rows:
+            oldest_id, oldest_at, route, waiting_for = oldest
             state = states[receiver]
             groups.append(
                 AuditGroup(
@@ -105,11 +118,28 @@ class Audit:
                     reason=reason,
                     count=count,
                     layer=ATTENTION[reason][0],
-                    oldest_at=clock.rfc3339(oldest),
+                    next_action=next_action(reason, oldest_id, peer, route, waiting_for),
+                    oldest_id=oldest_id,
+                    oldest_at=clock.rfc3339(oldest_at),
+                    through=str(last),
                     peer_state=state,
                     last_verified_at=verified_at and clock.rfc3339(verified_at),
                     last_verified_id=verified_id,
-                    stopped_receiving=state == "alive" and reason in _NO_TRACE and bool(none_since),
+                    stopped_receiving=state == "alive" and reason in _NO_TRACE and last > verified_seq,
                 )
             )
         return sorted(groups, key=lambda group: (not group.stopped_receiving, group.peer, group.reason))
+
+    async def _states(self, receivers: set[str]) -> dict[str, PeerState]:
+        states: dict[str, PeerState] = {}
+
+        async def ask(hosts: OtherHosts, binding: Binding) -> None:
+            states[binding.key] = await hosts.state(binding.address) or "gone"
+
+        async with anyio.create_task_group() as tasks:
+            for binding in map(self._directory.binding, receivers):
+                if binding.route == LINK and self._directory.hosts:
+                    tasks.start_soon(ask, self._directory.hosts, binding)
+                else:
+                    states[binding.key] = self._directory.state(binding)
+        return states

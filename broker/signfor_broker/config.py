@@ -1,5 +1,6 @@
 """Settings: config.toml in the home folder, overridden by SIGNFOR_<KEY> in the environment."""
 
+import difflib
 import os
 import tomllib
 from collections.abc import Mapping
@@ -56,6 +57,10 @@ class Config(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True, k
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    def path(self, setting: str) -> str:
+        """A file that a setting names. A relative one is in the home."""
+        return os.path.join(self.home, os.path.expanduser(setting))
+
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Config) if field.name != "home"}
 
@@ -75,6 +80,13 @@ def load_config(home: str, overrides: Mapping[str, Any], environ: Mapping[str, s
                 key, [part.strip() for part in text.split(",")] if listed else text, variable
             )
     values |= {key: _checked(key, value, "the command line") for key, value in overrides.items() if value}
+    if values.get("tls_key") and not values.get("tls_cert"):
+        raise _bad_config("tls_key is set without tls_cert")
+    variables = [f"SIGNFOR_{key.upper()}" for key in _TYPES]
+    for name in environ:
+        if name.startswith("SIGNFOR_") and name not in variables:
+            for meant in difflib.get_close_matches(name, variables, n=1, cutoff=0.92):
+                raise _bad_config(f"The variable {name} is not a setting, but {meant} is")
     return Config(home=home, **values)
 
 

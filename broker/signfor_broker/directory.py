@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -23,6 +24,8 @@ MAX_NAME = 128
 MAX_ADDRESS = 512
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _MESSAGE_ID = re.compile(ID_PATTERN, re.IGNORECASE)
+_PEER = "peer:"
+"""Before a peer's name, for when a running agent has that name too."""
 _RECENT = 7 * 86400 * 1000
 
 
@@ -111,10 +114,14 @@ class Actor:
         if not self.confined or self.is_sender(message) or not self.is_addressee(message):
             return True
         state = message.verdict
-        return state.transport not in ("pending", "sending", "not_sent") and state.delivery not in (
-            "held",
-            "refused",
+        kept_out = state.delivery in ("held", "refused", "dropped") or (
+            message.has(Seen.VANISHED) and not state.verified
         )
+        return not kept_out and state.transport not in ("pending", "not_sent")
+
+    def can_answer_for(self, message: Message) -> bool:
+        """Whether its ack or reply shows that the message arrived."""
+        return self.is_addressee(message) and (not self.confined or self.may_read(message))
 
 
 class Directory:
@@ -156,11 +163,19 @@ class Directory:
         if binding.route == MAILBOX:
             return "mailbox"
         route = self._routes.get(binding.route)
-        return route.state(binding) if route else "unknown"
+        try:
+            return route.state(binding) if route else "unknown"
+        except OSError:
+            return "unknown"
 
     def peer(self, name: str) -> Target | None:
         peer = self.peers.get(name)
         return Target(name, peer.binding, True) if peer else None
+
+    def aliases(self, name: str) -> list[str]:
+        """Every name that messages to this one's receiver may be listed under."""
+        address = self.peers[name].binding.address if name in self.peers else name
+        return [address, *(other for other, peer in self.peers.items() if peer.binding.address == address)]
 
     def require_peer(self, name: str) -> Target:
         check_text(name, "name")
@@ -191,15 +206,15 @@ class Directory:
                     return Target(address, remote(address), False)
                 address = address.rpartition("@")[0]
                 peer = self.peer(address)
+            if address.startswith(_PEER):
+                return self.require_peer(address.removeprefix(_PEER))
             if ":" in address:
                 binding = await self._route_of(address).resolve(address)
                 return Target(binding.address, binding, False)
         agents = [binding for route in self._routes.values() for binding in route.named(address)]
         if peer:
             if rivals := [agent for agent in agents if not self._same_agent(peer.binding, agent)]:
-                raise ambiguous_address(
-                    address, [f"the peer {address}", *(agent.address for agent in rivals)]
-                )
+                raise ambiguous_address(address, [_PEER + address, *(agent.address for agent in rivals)])
             return peer
         if len(agents) > 1:
             raise ambiguous_address(address, (f"{agent.address} ({agent.key})" for agent in agents))
@@ -219,9 +234,19 @@ class Directory:
     def _host_in(address: str) -> str:
         return host_of(address) if address.rfind("@") > 0 and is_host_name(host_of(address)) else ""
 
+    async def pinned(self, name: str, key: str) -> Target:
+        """That receiver or, if it has exited, the running agent that has resumed its conversation."""
+        binding = self.binding(key)
+        if binding.conversation and self.state(binding) == "gone":
+            with suppress(SignforError):
+                return await self.resolve(binding.conversation)
+        return Target(name, binding, False)
+
     def _same_agent(self, bound: Binding, agent: Binding) -> bool:
         route = self._routes.get(bound.route)
-        return bound.key == agent.key or bool(route and route.contains(bound, Caller(), agent))
+        # A restarted agent is no rival to the peer that waits to be bound to it again.
+        restarted = bound.address == agent.address and self.state(bound) == "gone"
+        return restarted or bound.key == agent.key or bool(route and route.contains(bound, Caller(), agent))
 
     async def claim(self, name: str, *, confined: bool = False) -> Actor:
         """A sender that is only said to be so. One that nobody has can still send, but not be answered."""
@@ -280,6 +305,9 @@ class Directory:
         if not targets:
             return None
         keys = tuple(target.binding.key for target in targets)
+        if agent and agent.conversation:
+            same = "SELECT key FROM bindings WHERE json_extract(binding, '$.conversation') = ? AND key != ?"
+            keys += tuple(key for (key,) in self._store.db.execute(same, (agent.conversation, agent.key)))
         return Actor(targets[0].name, targets[0], keys, observed=True, confined=caller.confined)
 
     async def register(self, name: str, request: PeerRequest) -> Agent:
@@ -300,6 +328,8 @@ class Directory:
 
         def store(tx: Tx) -> None:
             before = self.peers.get(name)
+            if before and before.binding.route == MAILBOX and binding.route != MAILBOX:
+                self._require_no_mail(name)
             groups = (
                 sorted(set(request.groups)) if request.groups is not None else before.groups if before else []
             )
@@ -315,11 +345,7 @@ class Directory:
 
     async def unregister(self, name: str) -> Agent:
         def remove(tx: Tx) -> Peer:
-            key = self.require_peer(name).binding.key
-            if waiting := self._store.backlog[key]:
-                raise bad_input(
-                    f"{waiting} messages still wait for {name!r}.", "Ack or cancel them first.", "conflict"
-                )
+            self._require_no_mail(name)
             peer = self.peers[name]
             tx.execute("DELETE FROM peers WHERE name = ?", name)
             tx.execute("DELETE FROM tokens WHERE peer = ?", name)
@@ -327,6 +353,12 @@ class Directory:
             return peer
 
         return self._describe(name, await self._store.write(remove), None)
+
+    def _require_no_mail(self, name: str) -> None:
+        if waiting := self._store.backlog[self.require_peer(name).binding.key]:
+            raise bad_input(
+                f"{waiting} messages still wait for {name!r}.", "Ack or cancel them first.", "conflict"
+            )
 
     def _set(self, tx: Tx, name: str, peer: Peer | None) -> None:
         """Takes effect within the commit, so that a send later in it sees the new binding."""
@@ -372,7 +404,9 @@ class Directory:
         return self._with_traffic(agent, name, binding)
 
     def _with_traffic(self, agent: Agent, recipient: str, binding: Binding) -> Agent:
-        at = self._store.value("SELECT at FROM last_verified WHERE recipient = ?", recipient)
+        at = self._store.value(
+            "SELECT max(at) FROM last_verified WHERE recipient IN (?, ?)", recipient, binding.key
+        )
         return msgspec.structs.replace(
             agent,
             backlog=self._store.backlog[binding.key],

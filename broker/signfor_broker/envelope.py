@@ -9,7 +9,12 @@ from signfor_broker.clock import rfc3339
 from signfor_broker.message import Message
 
 _HEADER = re.compile(rf"\[signfor message ({ID_PATTERN})\]")
-_OUR_MARKERS = re.compile(r"\[(?=\s*signfor\s+(?:message|body|end)\b)", re.IGNORECASE)
+# A screen is read without its spaces, zero-width characters and emoji, so these do not hide a marker.
+_GAP = "[^!-~]*+"
+_SIGNFOR, _MESSAGE, _BODY, _END = map(_GAP.join, ("signfor", "message", "body", "end"))
+_OUR_MARKERS = re.compile(
+    rf"\[(?={_GAP}{_SIGNFOR}{_GAP}(?:{_MESSAGE}(?!s)|(?:{_BODY}|{_END})(?![a-z])))", re.IGNORECASE | re.ASCII
+)
 
 
 def header(message_id: str) -> str:

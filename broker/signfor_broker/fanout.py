@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from signfor.errors import SignforError, bad_input
-from signfor.goals import ASK_WAIT, MET, NOT_DELIVERED
+from signfor.goals import ASK_WAIT, MET, NOT_DELIVERED, ONE_OFF
 from signfor.ids import new_id
 from signfor.wire import (
     MAX_BATCH,
@@ -27,7 +27,7 @@ from signfor_broker.message import MAILBOX, Details, Message
 from signfor_broker.permissions import require_party
 from signfor_broker.receipts import BODY_BUDGET, Receipts, exit_code
 from signfor_broker.routes.base import Binding, unknown_address
-from signfor_broker.rules import Seen
+from signfor_broker.rules import Seen, bits, verdict
 from signfor_broker.sending import Sending, check_body_and_id
 from signfor_broker.store.database import Store
 from signfor_broker.store.rows import json_list
@@ -55,6 +55,9 @@ class Fanout:
         check_body_and_id(template)
         targets = await self._recipients(request)
         names = [target.name for target in targets]
+        broadcast_id = new_id()
+        details = Details(broadcast_id=broadcast_id)
+        plans = [await self._sending.plan(template, actor, details, target) for target in targets]
         if request.confirm_count is None:
             return Broadcast(None, names, [], {"recipients": len(names)})
         if request.confirm_count != len(names):
@@ -67,9 +70,6 @@ class Fanout:
             raise bad_input(
                 "The copies would hold over 64 MiB.", "Send the path of a file instead.", "too_large"
             )
-        broadcast_id = new_id()
-        details = Details(broadcast_id=broadcast_id)
-        plans = [await self._sending.plan(template, actor, details, target) for target in targets]
         not_asked = await self._not_asked(targets, plans[0].sender)
         not_alive = sum(self._directory.state(target.binding) != "alive" for target in targets)
 
@@ -133,7 +133,7 @@ class Fanout:
         seen = {self._agent_key(target.binding) for target in (*targets, sender.target) if target}
         names = []
         for agent in await self._directory.agents():
-            if agent.registered or agent.state == "alive":
+            if (agent.registered or agent.state == "alive") and agent.groups != [ONE_OFF]:
                 name = (agent.name if agent.registered else None) or agent.address
                 try:
                     target = self._directory.peer(name) or await self._directory.resolve(name)
@@ -155,6 +155,7 @@ class Fanout:
             else:
                 message = self._store.find(given)
                 asked[message.id] = message
+        asked = {latest.id: latest for latest in map(self._latest_copy, asked.values())}
         for message in asked.values():
             require_party(self._store, actor, message)
         quorum = request.quorum or len(asked)
@@ -189,6 +190,12 @@ class Fanout:
             )
         return Gathered(len(answers) >= quorum, quorum, answers, silent, scope, _conclusion(answers))
 
+    def _latest_copy(self, message: Message) -> Message:
+        """A request that was resent unanswered is answered through its copy."""
+        resent = not message.has(Seen.REPLIED) and message.last(Seen.RESENT)
+        copy = resent and self._store.get(resent.locator)
+        return self._latest_copy(copy) if copy and copy.details.resend_of == message.id else message
+
     def _broadcast(self, given: str) -> tuple[str, str, int] | None:
         """A prefix means a broadcast only if it fits no message and no other broadcast."""
         bounds = given.lower(), given.lower() + "g"
@@ -214,7 +221,7 @@ class Fanout:
             return "cleared"
         if state.transport in ("pending", "sending"):
             return "pending"
-        if state.effect in ("consumed", "replied", "completed"):
+        if verdict(message.facts & ~bits(Seen.COMPLETED)).effect in ("consumed", "replied"):
             return "consumed_unanswered"
         if state.effect == "staged":
             return "staged"

@@ -8,9 +8,9 @@ import structlog
 
 from signfor.errors import SignforError
 from signfor.ids import ID_PATTERN
-from signfor.wire import Caller, SendRequest
+from signfor.wire import Caller, PeerRequest, SendRequest
 from signfor_broker import observations
-from signfor_broker.directory import Target, mailbox
+from signfor_broker.directory import Target
 from signfor_broker.message import Message
 from signfor_broker.routes.base import Binding, Observation
 from signfor_broker.rules import Seen
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 UNCLAIMED = "unclaimed"
-"""The mailbox for an agent's own answer to a note, which has no reply address. The audit shows what stays there."""
+"""The mailbox for an agent's own answer to a note, which has no reply address."""
 
 
 class BrokerLedger:
@@ -56,7 +56,12 @@ class BrokerLedger:
         actor = directory.observe(author, Caller())
         assert actor
         named = store.get_many(re.findall(ID_PATTERN, body.lower())[:100]).values()
-        parents = [message for message in named if actor.is_addressee(message)]
+        # It wrote to one sender's socket, so another sender's id in the text is only a mention.
+        parents = [
+            message
+            for message in named
+            if actor.is_addressee(message) and (not answered or message.sender == answered[0].sender)
+        ]
         parent = parents[0] if len(parents) == 1 else None
         request = SendRequest(body, message_id, in_reply_to=parent.id if parent else None)
         try:
@@ -68,10 +73,12 @@ class BrokerLedger:
             plan = await sending.plan(request, actor)
         else:
             target = self._sender_of(answered[0]) if answered else None
-            plan = await sending.plan(
-                request, actor, target=target or Target(UNCLAIMED, mailbox(UNCLAIMED), True)
-            )
-        await store.write_patiently(lambda tx: sending.store(tx, [request], [plan], actor))
+            if not target and not directory.peer(UNCLAIMED):
+                await directory.register(UNCLAIMED, PeerRequest())
+            plan = await sending.plan(request, actor, target=target or directory.peer(UNCLAIMED))
+        (outcome,) = await store.write_patiently(lambda tx: sending.store(tx, [request], [plan], actor))
+        if isinstance(outcome, SignforError):
+            log.warning("native_reply_refused", receiver=author.key, code=outcome.code)
 
     def _sender_of(self, message: Message) -> Target | None:
         directory, details = self._broker.directory, message.details

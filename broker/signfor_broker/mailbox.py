@@ -1,15 +1,19 @@
 """The route for peers that pull. Mail is offered until it is acked, so a reader that dies loses nothing."""
 
 import time
+from weakref import WeakKeyDictionary
 
 from signfor.wire import AckResult, InboxQuery, Page, Receipt
 from signfor_broker.directory import Actor, mailbox
 from signfor_broker.message import MAILBOX, Message
-from signfor_broker.receipts import Receipts
+from signfor_broker.receipts import BODY_BUDGET, Receipts
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
 from signfor_broker.store.transaction import Commit, Tx
 from signfor_broker.wakeup import Waiters
+
+_RECEIPT_SIZE = 600
+_OFFER = "INSERT INTO offered VALUES (?1, ?2) ON CONFLICT DO UPDATE SET through = ?2 WHERE through < ?2"
 
 
 class Mailboxes:
@@ -17,6 +21,8 @@ class Mailboxes:
         self._store = store
         self._receipts = receipts
         self._readers = Waiters[str]()
+        self._chosen = WeakKeyDictionary[Tx, int]()
+        """How much a commit holds in pages. Once that is a lot, further readers take the next commit."""
         store.listeners.append(self._wake_readers)
 
     def _wake_readers(self, commit: Commit) -> None:
@@ -27,27 +33,33 @@ class Mailboxes:
         key, after = mailbox(name).key, int(query.cursor or 0)
         give_up = time.monotonic() + query.wait
 
-        def offer(tx: Tx) -> tuple[list[Message], bool]:
+        def offer(tx: Tx) -> tuple[list[Receipt], str | None] | None:
+            if (chosen := self._chosen.get(tx, 0)) > BODY_BUDGET:
+                return None
             # Choosing the page in the commit that records the offer settles a race with cancel.
             found = tx.by_seq(self._store.backlog.first(key, query.limit + 1, after))
             page = [message for message in found[: query.limit] if not message.verdict.final]
-            if page:
-                tx.execute(
-                    "INSERT INTO offered VALUES (?1, ?2) ON CONFLICT DO UPDATE SET through = ?2 WHERE through < ?2",
-                    key,
-                    page[-1].seq,
-                )
-            return page, len(found) > query.limit
+            if not (items := self._receipts.with_bodies(page)):
+                return [], None
+            self._chosen[tx] = chosen + sum(
+                [
+                    _RECEIPT_SIZE + len(m.options) + len(r.body or "")
+                    for m, r in zip(page, items, strict=False)
+                ]
+            )
+            last = page[len(items) - 1].seq
+            tx.execute(_OFFER, key, last)
+            return items, str(last) if found[-1].seq > last else None
 
         with self._readers.on([key]) as news:
             while True:
-                page, more = await self._store.write(offer) if self._store.backlog[key] else ([], False)
-                if page or time.monotonic() >= give_up:
-                    break
+                offered = await self._store.write(offer) if self._store.backlog[key] else ([], None)
+                if offered is None:
+                    continue
+                items, cursor = offered
+                if items or time.monotonic() >= give_up:
+                    return Page(items, self._store.backlog[key], cursor)
                 await news.wait(give_up - time.monotonic())
-        items = self._receipts.with_bodies(page)
-        cursor = str(page[len(items) - 1].seq) if page and (more or len(items) < len(page)) else None
-        return Page(items, self._store.backlog[key], cursor)
 
     async def ack(self, actor: Actor, message_ids: list[str]) -> AckResult:
         by = f"by {actor.name}"
@@ -55,7 +67,7 @@ class Mailboxes:
         def record(tx: Tx) -> AckResult:
             result = AckResult([], [])
             for message in tx.find_many(message_ids):
-                if not actor.is_addressee(message) or message.verdict.transport == "not_sent":
+                if not actor.can_answer_for(message) or message.verdict.transport == "not_sent":
                     result.ignored.append(message.id)
                     continue
                 if not message.has(Seen.ACKED):

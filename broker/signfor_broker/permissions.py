@@ -14,12 +14,12 @@ def require_party(rows: Rows, actor: Actor, message: Message) -> None:
         return
     thread = rows.select("WHERE id = ?1 OR (thread != '' AND thread = ?1)", message.thread_id)
     if not any(map(takes_part, thread)):
-        raise forbidden(f"Message {message.id} is in a thread that this caller has no part in.")
+        raise forbidden("That message is in a thread that this caller has no part in.")
 
 
 def require_sender(actor: Actor, message: Message) -> None:
     if actor.confined and not actor.is_sender(message):
-        raise forbidden(f"Message {message.id} is another sender's.")
+        raise forbidden("That message is another sender's.")
 
 
 def require_identity(actor: Actor) -> str:

@@ -8,10 +8,10 @@ from signfor.goals import default_goal, outcome
 from signfor.wire import Advice, Attention, Evidence, Problem, Receipt, Window
 from signfor_broker.clock import rfc3339
 from signfor_broker.directory import Actor
-from signfor_broker.message import LINK, MAILBOX, Message, Note, parse_trail
+from signfor_broker.message import Message, Note, parse_trail
 from signfor_broker.rules import Seen, bits, verdict
 from signfor_broker.store.rows import Rows
-from signfor_broker.wording import ATTENTION, ELSEWHERE, EVIDENCE, MAILED
+from signfor_broker.wording import ATTENTION, EVIDENCE, next_action
 
 BODY_BUDGET = 8 << 20
 """A page ends early, with a cursor, rather than hold more text than this."""
@@ -93,14 +93,8 @@ class Receipts:
         return self.with_body(reply) if reply and reply.in_reply_to == message.id else None
 
     def _attention(self, message: Message, reason: str) -> Attention:
-        layer, action = ATTENTION[reason]
-        if message.route == LINK:
-            action += ELSEWHERE
-        mailed_action = MAILED.get(reason) if message.route == MAILBOX else None
-        next_action = (mailed_action or action).format(
-            id=message.id, to=message.recipient, blocker=message.waiting_for
-        )
-        return Attention(reason, layer, next_action, self.advise(message))
+        action = next_action(reason, message.id, message.recipient, message.route, message.waiting_for)
+        return Attention(reason, ATTENTION[reason][0], action, self.advise(message))
 
 
 def exit_code(message: Message, goal: str | None) -> int:
@@ -132,7 +126,8 @@ def _render(created: int, route: str, trail: str) -> tuple[str, tuple[Window, ..
         elif note.kind == Seen.WINDOW_CLOSED:
             last = windows.pop()
             windows.append(Window(last.opened_at, last.deadline, note.detail))  # type: ignore[arg-type]
-            if note.detail != "verified":
+            ran_out = rfc3339(note.at) >= last.deadline
+            if note.detail == "unreadable" or (note.detail == "unverified" and ran_out):
                 variant = "unreadable" if note.detail == "unreadable" else route
                 evidence.append(_evidence(Note(note.kind, note.at), variant))
         else:

@@ -6,9 +6,8 @@ import anyio
 from msgspec.structs import replace
 
 from signfor.errors import SignforError, bad_input
-from signfor_broker.directory import Actor
 from signfor_broker.mailbox import can_withdraw
-from signfor_broker.message import Message, encode_details
+from signfor_broker.message import LINK, Message, encode_details, host_of
 from signfor_broker.rules import Seen
 from signfor_broker.search import Search, forget
 from signfor_broker.store.database import Store
@@ -18,9 +17,7 @@ from signfor_broker.store.transaction import Tx
 _READERS_PATIENCE = 10
 
 
-async def redact(store: Store, search: Search, message_id: str, actor: Actor, reason: str | None) -> Message:
-    why = f"by {actor.label}: {reason}" if reason else f"by {actor.label}"
-
+async def redact(store: Store, search: Search, message_id: str, why: str) -> Message:
     def erase(tx: Tx) -> Message:
         message = tx.find(message_id)
         if message.has(Seen.REDACTED):
@@ -74,4 +71,6 @@ def copies(store: Store, message: Message) -> str | None:
     left = [other.id for other in store.get_many(others).values() if not other.has(Seen.REDACTED)]
     if broadcast := message.details.broadcast_id:
         left.append(f"the other messages of broadcast {broadcast}")
+    if message.route == LINK and message.has(Seen.INTENT):
+        left.append(f"the store of the host {host_of(message.receiver)}")
     return f"The same text is also stored in: {', '.join(left)}." if left else None

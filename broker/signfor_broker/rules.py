@@ -69,6 +69,8 @@ class Seen(IntEnum):
     RELAYED = 56  # What another broker noted for itself. It moves no status here.
     RECALLED = 57
     RECALL_FAILED = 58
+    WAITS_THERE = 59
+    LEFT_THERE = 60
 
 
 def bits(*kinds: Seen) -> int:
@@ -98,6 +100,8 @@ ENDS = {
     Seen.WINDOW_CLOSED: _WINDOW,
     Seen.BRAKED: bits(Seen.RELEASED),
     Seen.RELEASED: bits(Seen.BRAKED),
+    Seen.WAITS_THERE: bits(Seen.LEFT_THERE),
+    Seen.LEFT_THERE: bits(Seen.WAITS_THERE),
     Seen.RECALLED: bits(Seen.RECALL_FAILED),
     Seen.RECALL_FAILED: bits(Seen.RECALLED),
 }
@@ -241,6 +245,7 @@ def _reason(facts: int, transport: Transport, delivery: Delivery, effect: Effect
             *unanswered,
             (has(Seen.MODEL_FAILED), "not_consumed"),
             overdue,
+            (delivery == "accepted_unverified" and has(Seen.WAITS_THERE), "stuck_pending"),
             (delivery == "accepted_unverified", "accepted_unverified"),
             (has(Seen.LAPSED), "not_consumed"),
         )

@@ -22,6 +22,8 @@ from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
 from signfor_broker.store.transaction import Tx
 
+MAX_SECTIONS = 24_000
+"""Characters in a report and terms together. They lie in the message's row, which every list loads."""
 _PLAN_LIFETIME = 0.01
 _is_id = re.compile(ID_PATTERN).fullmatch
 _TRACEPARENT = re.compile("(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
@@ -102,6 +104,8 @@ class Sending:
     async def plan(
         self, request: SendRequest, actor: Actor, details: Details = NO_DETAILS, target: Target | None = None
     ) -> Plan:
+        if request.report or request.delegation:
+            _check_sections(request)
         sender = actor
         if request.sender is not None and request.sender != actor.name:
             if actor.confined:
@@ -117,7 +121,7 @@ class Sending:
         if request.to is not None:
             target = await self._directory.resolve(request.to)
         elif parent:
-            target = target or self._reply_target(parent)
+            target = target or await self._reply_target(parent, sender)
         elif not target:
             raise bad_input("The message has no `to`.", "Give an address, or `in_reply_to` for a reply.")
 
@@ -142,6 +146,12 @@ class Sending:
         if request.supersedes is not None:
             older = self._store.find(request.supersedes)
             require_sender(actor, older)
+            if sender.name and not sender.is_sender(older):
+                raise bad_input(
+                    f"Message {older.id} is another sender's.",
+                    "Use `signfor cancel` with a reason.",
+                    "forbidden",
+                )
             details = replace(details, supersedes=older.id)
 
         pinned = sender.target and (sender.observed or sender.target.binding.route != MAILBOX)
@@ -167,8 +177,14 @@ class Sending:
             )
         return await self._directory.resolve(address)
 
-    def _reply_target(self, parent: Message) -> Target:
+    async def _reply_target(self, parent: Message, sender: Actor) -> Target:
         """A reply is stored even when the asker is gone, so this never asks whether it is running."""
+        if sender.is_sender(parent) and sender.is_asker(parent) and not sender.is_addressee(parent):
+            # A follow-up to one's own message goes where that went.
+            directory = self._directory
+            return directory.peer(parent.recipient) or await directory.pinned(
+                parent.recipient, parent.receiver
+            )
         if not parent.reply_to:
             raise bad_input(
                 f"Message {parent.id} is a note, with no reply address.",
@@ -176,7 +192,7 @@ class Sending:
                 "missing_reply_address",
             )
         if key := parent.details.reply_key:
-            return Target(parent.reply_to, self._directory.binding(key), False)
+            return await self._directory.pinned(parent.reply_to, key)
         return self._directory.peer(parent.reply_to) or Target(
             parent.reply_to, mailbox(parent.reply_to), True
         )
@@ -197,7 +213,13 @@ class Sending:
             if isinstance(plan, SignforError):
                 outcomes.append(plan)
                 continue
-            draft = drafts.get(id(plan)) or drafts.setdefault(id(plan), self._draft(tx, plan))
+            if not (draft := drafts.get(id(plan))):
+                draft = self._draft(tx, plan)
+                # Near the backlog's limit, each message is counted by itself.
+                if isinstance(draft, SignforError) or self._room(draft.receiver) > len(tx.added) + len(
+                    requests
+                ):
+                    drafts[id(plan)] = draft
             if isinstance(draft, SignforError):
                 outcomes.append(draft)
                 continue
@@ -209,12 +231,16 @@ class Sending:
             outcomes.append(message)
         return outcomes
 
+    def _room(self, receiver: str) -> int:
+        return self._config.max_backlog - self._store.backlog[receiver]
+
     def _draft(self, tx: Tx, plan: Plan) -> Message | SignforError:
         request, config, details = plan.request, self._config, plan.details
         # The peer may have been bound anew since the plan was made.
         target = (plan.target.is_peer and self._directory.peer(plan.target.name)) or plan.target
         binding = target.binding
-        if self._store.backlog[binding.key] >= config.max_backlog:
+        room = self._room(binding.key)
+        if room <= len(tx.added) and room <= sum(added.receiver == binding.key for added in tx.added):
             return bad_input(
                 f"{target.name} already has {config.max_backlog} messages waiting, which is the limit.",
                 "Retry when it has taken some, or cancel some.",
@@ -255,7 +281,7 @@ class Sending:
         """What a new message does to others, in the same commit."""
         details = message.details
         parent = tx.get(message.in_reply_to) if message.in_reply_to else None
-        if parent and plan.sender.is_addressee(parent) and not parent.has(Seen.REPLIED):
+        if parent and plan.sender.can_answer_for(parent) and not parent.has(Seen.REPLIED):
             tx.note(parent, Note(Seen.REPLIED, detail=f"by {plan.sender.name}", locator=message.id))
         older = tx.get(details.supersedes) if details.supersedes else None
         if older and can_withdraw(tx, older):
@@ -291,6 +317,16 @@ def check_body_and_id(request: SendRequest) -> None:
         )
 
 
+def _check_sections(request: SendRequest) -> None:
+    size = sum(len(text) for part in (request.report, request.delegation) if part for text in astuple(part))
+    if size > MAX_SECTIONS:
+        raise bad_input(
+            f"The report and terms have {size} characters; the limit is {MAX_SECTIONS}.",
+            "Move the long parts into the body.",
+            "too_large",
+        )
+
+
 def _expects_reply(request: SendRequest) -> bool:
     return request.expects_reply or request.reply_within is not None or request.delegation is not None
 
@@ -305,15 +341,14 @@ def _compare(
     sender = planned.sender.name if planned else request.sender or actor.name
     reply_to = planned.reply_target.name if planned and planned.reply_target else request.reply_to
     same = {
-        "body": tx.body(stored) in (request.body, None),
+        "body": tx.body(stored) == request.body,
         "to": request.to in (None, stored.recipient, details.asked),
         "sender": sender == stored.sender,
         "reply_to": request.reply_to is None or reply_to == stored.reply_to,
         "in_reply_to": _cites(request.in_reply_to, stored.in_reply_to),
         "supersedes": _cites(request.supersedes, details.supersedes),
         "expects_reply": _expects_reply(request) == bool(details.reply_by),
-        "report": stored.has(Seen.REDACTED)
-        or (request.report, request.delegation) == (details.report, details.delegation),
+        "report": (request.report, request.delegation) == (details.report, details.delegation),
     }
     if all(same.values()):
         return Repeat(stored)

@@ -26,6 +26,7 @@ class Triage:
         self._sending = sending
         self._dispatch = dispatch
         self._brake = brake
+        self._resending = anyio.Lock()
 
     async def verify(self, message_id: str, window: float | None) -> Message:
         """Open one more window, unless one is open or there is nothing to look for. Nothing is sent."""
@@ -106,11 +107,29 @@ class Triage:
         self, message_id: str, actor: Actor, to: str | None, reason: str | None
     ) -> tuple[Message, str]:
         """Return the new message, and a warning if the first may have arrived."""
+        why = f"by {actor.label}: {reason}" if reason else f"by {actor.label}"
+        # Copies are stored in turn, which keeps their order. The slow part, taking back, is not.
+        async with self._resending:
+            first, new = await self._store_copy(message_id, actor, to, why)
+        if first.verdict.transport != "not_sent":
+            first = await self.withdraw(first.id, actor, Note(Seen.SUPERSEDED, detail=why, locator=new.id))
+        state = first.verdict
+        if state.transport == "not_sent" or state.delivery in ("refused", "dropped"):
+            return new, ""
+        return (
+            new,
+            f"The first, {first.id}, may have arrived ({state.delivery}), so this may be a second copy.",
+        )
+
+    async def _store_copy(
+        self, message_id: str, actor: Actor, to: str | None, why: str
+    ) -> tuple[Message, Message]:
         old = self._store.find(message_id)
         require_sender(actor, old)
         body, details = self._store.body(old), old.details
         if body is None:
             raise bad_input(f"The body of {old.id} was erased.", "Write a new message.", "conflict")
+        usual_windows = millis(self._store.config.window), millis(self._store.config.mailbox_window)
         request = SendRequest(
             body,
             to=to or old.recipient,
@@ -118,12 +137,14 @@ class Triage:
             reply_to=old.reply_to if old.reply_to not in ("", old.sender) else None,
             in_reply_to=old.in_reply_to or None,
             reply_within=(details.reply_by - old.created) / 1000 if details.reply_by else None,
+            expires_in=(details.expires_at - old.created) / 1000 if details.expires_at else None,
+            window=None if old.window in usual_windows else old.window / 1000,
+            wait_for_idle=details.wait_for_idle or None,
             traceparent=details.traceparent or None,
             delegation=details.delegation,
             report=details.report,
         )
         plan = await self._sending.plan(request, actor if old.sender else Actor(), Details(resend_of=old.id))
-        why = f"by {actor.label}: {reason}" if reason else f"by {actor.label}"
 
         def store(tx: Tx) -> tuple[Message, Message]:
             first = tx.find(old.id)
@@ -137,14 +158,7 @@ class Triage:
             _dismiss(tx, first, f"{why} (resent)")
             return first, new
 
-        first, new = await self._store.write(store)
-        state = first.verdict
-        if state.transport == "not_sent" or state.delivery in ("refused", "dropped"):
-            return new, ""
-        return (
-            new,
-            f"The first message, {first.id}, may have arrived ({state.delivery}), so this may be a second copy.",
-        )
+        return await self._store.write(store)
 
     async def complete(self, message_id: str, actor: Actor, evidence: str) -> Message:
         def record(tx: Tx) -> Message:
@@ -158,10 +172,17 @@ class Triage:
                     "Reply with the result. Whoever asked completes the request's id.",
                     "forbidden",
                 )
-            if message.verdict.transport in ("pending", "sending", "not_sent"):
+            state = message.verdict
+            never_arrived = (
+                state.transport in ("sending", "not_sent")
+                or state.delivery in ("held", "refused", "dropped")
+                or state.effect == "staged"
+                or can_withdraw(tx, message)
+            )
+            if never_arrived:
                 raise bad_input(
-                    f"Message {message.id} is {message.verdict.transport}, so it has no result to accept.",
-                    "Cancel it if the work is no longer needed.",
+                    f"Message {message.id} has not reached {message.recipient}, so it has no result to accept.",
+                    "Cancel or dismiss it if the work is no longer needed.",
                     "conflict",
                 )
             if not message.has(Seen.COMPLETED):

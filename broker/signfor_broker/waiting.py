@@ -48,5 +48,7 @@ def decided(message: Message, goal: str | None) -> bool:
     code, state = exit_code(message, goal), message.verdict
     if code == STAGED:
         return state.remedy is not None
+    if goal == "replied" and message.has(Seen.RESET):
+        return True
     # An exited receiver's last look may still be under way.
     return code != NOT_KNOWN or (message.has(Seen.GONE) and not message.deadline)

@@ -1,6 +1,7 @@
 """What receipts say: a sentence for each kind of evidence, and the next action for each reason."""
 
 from signfor.wire import Layer
+from signfor_broker.message import LINK, MAILBOX
 from signfor_broker.rules import Seen
 
 _RECORDS = "receiver", "the receiver's records"
@@ -80,6 +81,8 @@ EVIDENCE: dict[tuple[Seen, str], tuple[str, str, str]] = {
         "The window ended with no further evidence",
     ),
     (Seen.RELAYED, ""): (*_STORE, "On that host"),
+    (Seen.WAITS_THERE, ""): (*_STORE, "On that host"),
+    (Seen.LEFT_THERE, ""): (*_STORE, "On that host"),
     (Seen.RECALLED, ""): (*_TRIAGE, "The other host is being asked to withdraw it"),
     (Seen.RECALL_FAILED, ""): ("link", "the answer of the other host", "It could not be withdrawn"),
 }
@@ -116,7 +119,7 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     "stuck_pending": (
         "transport",
         "It waits for {to} (blocker: {blocker}) and goes by itself once that clears. If {to} has exited, register it"
-        " again; or withdraw it with `signfor cancel {id}`.",
+        " again or use `signfor resend {id} --to ADDRESS`; or withdraw it with `signfor cancel {id}`.",
     ),
     "loop_brake": (
         "task_semantics",
@@ -159,10 +162,15 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     ),
 }
 
-ELSEWHERE = (
-    " {to} is on another host. Its pane and its records are there, and `signfor doctor` here shows the link."
-)
+ELSEWHERE = " {to} is on another host, and `signfor doctor` here shows the link."
 
 MAILED = {
     "accepted_unverified": "It is still in the mailbox of {to}, not acked. Check that its reader runs and acks.",
 }
+
+
+def next_action(reason: str, message_id: str, to: str, route: str, waiting_for: str) -> str:
+    action = (route == MAILBOX and MAILED.get(reason)) or ATTENTION[reason][1]
+    if route == LINK:
+        action += ELSEWHERE
+    return action.format(id=message_id, to=to, blocker=waiting_for or "see the evidence")

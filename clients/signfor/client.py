@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 from uuid import UUID
@@ -12,7 +13,7 @@ from signfor import wire
 from signfor.batching import Batcher
 from signfor.connection import Pool, header_block
 from signfor.errors import SignforError, bad_input
-from signfor.goals import ASK_WAIT, GOALS, MET, NOT_DELIVERED, SEND_WAIT, default_goal, outcome
+from signfor.goals import ASK_WAIT, GOALS, MAX_WAIT, MET, NOT_DELIVERED, SEND_WAIT, default_goal, outcome
 from signfor.ids import new_ids
 from signfor.locate import ANSWER_TIMEOUT, Location, error_in, segment
 from signfor.wire import Delegation, Goal, Page, Receipt, Report, SendRequest
@@ -129,10 +130,8 @@ class AsyncClient:
         **options: Unpack[SendOptions],
     ) -> Receipt:
         """Store the message, then wait up to `wait` seconds for the goal. Concurrent calls share commits."""
-        if wait and not (0 < wait <= wire.MAX_WAIT and until in (None, *GOALS)):
-            raise bad_input(
-                f"wait is not 0 to {wire.MAX_WAIT}, or until is not one of {GOALS}.", "Correct it."
-            )
+        if wait and not (0 < wait <= MAX_WAIT and until in (None, *GOALS)):
+            raise bad_input(f"wait is not 0 to {MAX_WAIT}, or until is not one of {GOALS}.", "Correct it.")
         if message_id is None:
             if not self._unused_ids:
                 self._unused_ids = new_ids(256)[::-1]
@@ -157,15 +156,18 @@ class AsyncClient:
 
     async def reply(
         self,
-        message_id: Id,
+        in_reply_to: Id,
         body: str,
         *,
         wait: float = SEND_WAIT,
         until: Goal | None = None,
+        message_id: Id | None = None,
         **options: Unpack[SendOptions],
     ) -> Receipt:
         """Answer a message, which also acknowledges it. The broker finds the address and the thread."""
-        return await self.send(None, body, in_reply_to=message_id, wait=wait, until=until, **options)
+        return await self.send(
+            None, body, in_reply_to=in_reply_to, message_id=message_id, wait=wait, until=until, **options
+        )
 
     async def ask(
         self,
@@ -181,10 +183,12 @@ class AsyncClient:
     ) -> Receipt:
         """Delegate, and wait for the answer: the receipt's `reply`, or None if it has not come."""
         options["delegation"] = options.get("delegation") or Delegation()
-        return await self.send(
+        receipt = await self.send(
             to, body, wait=wait, until="replied", message_id=message_id, reply_to=reply_to,
             in_reply_to=in_reply_to, window=window, **options,
         )  # fmt: skip
+        await ack_answers(self, [receipt.reply])
+        return receipt
 
     async def broadcast(
         self,
@@ -208,7 +212,9 @@ class AsyncClient:
 
     async def gather(self, *ids: Id, wait: float | None = None, quorum: int | None = None) -> wire.Gathered:
         request = wire.GatherRequest([str(id) for id in ids], wait, quorum)
-        return await self.call("POST", "/v1/gather", wire.Gathered, request, waits=wait or ASK_WAIT)
+        found = await self.call("POST", "/v1/gather", wire.Gathered, request, waits=wait or ASK_WAIT)
+        await ack_answers(self, [answer.reply for answer in found.answers])
+        return found
 
     async def status(self, message_id: Id, *, wait: float = 0, until: Goal | None = None) -> Receipt:
         return await self.call("GET", _path(message_id), Receipt, waits=wait, wait=wait or None, until=until)
@@ -297,6 +303,12 @@ class AsyncClient:
             items += page.items
             if not (cursor := page.next_cursor):
                 return items
+
+
+async def ack_answers(client: AsyncClient, replies: Iterable[Receipt | None]) -> None:
+    """An answer that its addressee has in hand need not wait in the mailbox. `status` still gives it."""
+    with suppress(SignforError):
+        await client.ack(*(reply.message_id for reply in replies if reply and reply.route == "mailbox"))
 
 
 def _path(message_id: Id) -> str:

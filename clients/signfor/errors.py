@@ -27,6 +27,7 @@ _CODES = {
     "blocked_by_sandbox": (503, 4),
     "outcome_unknown": (504, 10),
     "internal": (500, 70),
+    "io_failed": (500, 70),
 }
 
 
@@ -106,6 +107,10 @@ def bad_input(fact: str, action: str, code: str = "bad_request") -> SignforError
     return SignforError(code, fact, "Nothing was stored or changed.", action)
 
 
+def not_utf8() -> SignforError:
+    return bad_input("An argument is not valid UTF-8 text.", "Convert it to UTF-8.")
+
+
 def overloaded(fact: str, action: str = "Retry in a moment.") -> SignforError:
     return bad_input(fact, action, "overloaded")
 
@@ -113,4 +118,8 @@ def overloaded(fact: str, action: str = "Retry in a moment.") -> SignforError:
 def connect_error(error: OSError, where: str) -> SignforError:
     if isinstance(error, PermissionError):
         return BlockedBySandbox(where)
-    return NoBroker(where, error.strerror or str(error) or "no answer")
+    failure = NoBroker(where, error.strerror or str(error) or "no answer")
+    if type(error).__module__ == "ssl":
+        failure.fact = f"TLS with {where} failed ({error.strerror})."
+        failure.action = "Check https:// or http:// in SIGNFOR_URL, and name a private CA in SIGNFOR_CA."
+    return failure

@@ -1,7 +1,9 @@
 """Whether a receipt meets what its sender waits for. The broker's waits and the exit codes share this."""
 
 GOALS = ("stored", "verified", "consumed", "replied")
-SEND_WAIT, ASK_WAIT = 5.0, 60.0
+SEND_WAIT, ASK_WAIT, MAX_WAIT = 5.0, 60.0, 3600
+ONE_OFF = "one-off"
+"""The group of the mailboxes that `ask` makes for a caller with no identity."""
 MET, STAGED, NOT_DELIVERED, PARTIAL, NOT_KNOWN = 0, 1, 4, 5, 10
 
 

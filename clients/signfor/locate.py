@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from urllib.parse import quote, urlencode, urlsplit
 
-from signfor.errors import SignforError, bad_input
+from signfor.errors import SignforError, bad_input, not_utf8
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,15 +56,22 @@ class Location:
             parts = urlsplit(self.url)
             if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
                 raise ValueError
+            if not all("!" <= character <= "~" for character in parts.netloc + parts.path):
+                raise ValueError
+            parts.hostname.encode("idna")  # As the resolver will, which refuses an empty label.
             self.secure = parts.scheme == "https"
             self.host, self.port = parts.hostname, parts.port or (443 if self.secure else 80)
         except ValueError:
             raise bad_input(
                 "The broker's URL is not valid.", "Use http(s)://HOST:PORT, and SIGNFOR_TOKEN."
             ) from None
+        if not self.secure and not re.fullmatch(r"localhost|::1|127(\.\d+){3}", self.host):
+            raise bad_input(
+                f"Plain http would show the token to the network on the way to {self.host}.", "Use https."
+            )
         self.prefix = parts.path.rstrip("/")
         self._headers["Host"] = parts.netloc
-        if token := (token or os.environ.get("SIGNFOR_TOKEN", "")).strip():
+        if token := (token or os.environ.get("SIGNFOR_TOKEN", "")).removeprefix("\ufeff").strip():
             if not (token.isascii() and token.isprintable()):
                 raise bad_input("The token holds characters that no token has.", "Copy it again.")
             self._headers["Authorization"] = f"Bearer {token}"
@@ -74,9 +82,12 @@ class Location:
     def tls(self) -> ssl.SSLContext | None:
         import ssl
 
-        return (
-            ssl.create_default_context(cafile=os.environ.get("SIGNFOR_CA") or None) if self.secure else None
-        )
+        authority = os.environ.get("SIGNFOR_CA") or None
+        try:
+            return ssl.create_default_context(cafile=authority) if self.secure else None
+        except OSError as error:
+            fact = f"SIGNFOR_CA names {authority}, which cannot be used: {error.strerror}."
+            raise bad_input(fact, "Name a PEM file of certificates.") from None
 
     def headers(self, caller: Mapping[str, object]) -> dict[str, str]:
         return self._headers | {CALLER_HEADER: json.dumps(caller)}
@@ -86,7 +97,7 @@ class Location:
         if name is not None:
             if not name:
                 raise bad_input("The name to act as is empty.", "Give a name, or leave it out.")
-            return {"name": name}
+            return {"name": _text(name)}
         found: dict[str, object] = {"peer": os.environ.get("SIGNFOR_PEER")}
         if self.socket or self.host in ("localhost", "127.0.0.1", "::1"):
             # On another machine these would name that machine's agents.
@@ -100,14 +111,27 @@ class Location:
             for key, value in (query or {}).items()
             if value is not None
         }
-        return f"{self.prefix}{path}?{urlencode(given, errors='replace')}" if given else self.prefix + path
+        return f"{self.prefix}{path}?{urlencode(given, quote_via=_quoted)}" if given else self.prefix + path
 
 
 def segment(text: str) -> str:
     """Keep a name or id inside its own part of a path."""
     if text in ("", ".", ".."):
         raise bad_input(f"{text!r} is not a name or an id.", "Give one.")
-    return quote(text, safe="", errors="replace")
+    return _quoted(text)
+
+
+def _quoted(text: str | bytes, *_: str) -> str:
+    return quote(_text(text) if isinstance(text, str) else text, safe="")
+
+
+def _text(argument: str) -> str:
+    """Bytes that are not UTF-8 reach us as surrogates. Replacing them would name another peer."""
+    try:
+        argument.encode()
+    except UnicodeError:
+        raise not_utf8() from None
+    return argument
 
 
 def error_in(status: int, answer: bytes) -> SignforError:

@@ -6,11 +6,11 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from signfor import goals
-from signfor.client import AsyncClient, outcome_of
+from signfor.client import AsyncClient, ack_answers, outcome_of
 from signfor.errors import OutcomeUnknown, SignforError
 from signfor.guidance import NO_AUTHORITY
 from signfor.ids import new_id
-from signfor.wire import Delegation, Goal, Receipt, Report, SendRequest
+from signfor.wire import Delegation, Gathered, GatherRequest, Goal, Receipt, Report, SendRequest
 
 LONGEST_WAIT = 50.0
 """Codex and OpenCode give up on a tool after a minute."""
@@ -21,6 +21,7 @@ _OUTCOMES = {
     goals.NOT_DELIVERED: "not_delivered",
     goals.NOT_KNOWN: "pending",
 }
+_FINAL_SILENCES = ("not_sent", "refused", "dropped", "gone", "cleared")
 
 Json = dict[str, Any]
 Address = Annotated[str, Meta(description="A name or address exactly as `list` shows it")]
@@ -182,8 +183,12 @@ class Gather(Tool):
     wait: Seconds = _USUAL_WAIT
 
     async def run(self, client: AsyncClient) -> Json:
-        found = await client.gather(*self.message_ids, wait=_bounded(self.wait), **_given(self, "quorum"))
-        return {"outcome": "met" if found.met else "pending", "notice": NO_AUTHORITY} | _json(found)
+        # Not `client.gather`, which acks the answers: this tool only reads.
+        request = GatherRequest(self.message_ids, _bounded(self.wait), **_given(self, "quorum"))
+        found = await client.call("POST", "/v1/gather", Gathered, request, waits=LONGEST_WAIT)
+        may_answer = len(found.answers) + sum(silence.why not in _FINAL_SILENCES for silence in found.silent)
+        outcome = "met" if found.met else "pending" if may_answer >= found.quorum else "no_answer"
+        return {"outcome": outcome, "notice": NO_AUTHORITY} | _json(found)
 
 
 class Complete(Tool):
@@ -243,9 +248,13 @@ async def _send(client: AsyncClient, request: SendRequest, until: Goal | None, w
         )
     except SignforError as error:
         raise OutcomeUnknown.about(message_id, error) if error.code == "outcome_unknown" else error from None
+    await ack_answers(client, [receipt.reply])
     return _judged(receipt, until)
 
 
 def _judged(receipt: Receipt, until: Goal | None) -> Json:
     verdict = {"outcome": _OUTCOMES[outcome_of(receipt, until)]}
+    left = receipt.attention and receipt.attention.reason in ("receiver_gone", "receiver_reset")
+    if left and verdict["outcome"] == "pending":
+        verdict["outcome"] = "no_answer"
     return verdict | ({"notice": NO_AUTHORITY} if receipt.reply or receipt.body else {}) | _json(receipt)

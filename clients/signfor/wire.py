@@ -5,10 +5,11 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
+from signfor.goals import MAX_WAIT
+
 MAX_BODY = 1 << 20
 MAX_BATCH = 1000
 MAX_PAGE = 1000
-MAX_WAIT = 3600
 MAX_REQUEST = 16 << 20
 
 Transport = Literal["pending", "sending", "accepted", "unconfirmed", "not_sent"]
@@ -50,7 +51,7 @@ Seconds = Annotated[float, Meta(ge=0, le=365 * 86400, description="Seconds")]
 WaitSeconds = Annotated[float, Meta(ge=0, le=MAX_WAIT, description="Seconds to wait")]
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
 Cursor = Annotated[str, Meta(pattern="^[0-9]{1,18}$", description="A list's `next_cursor`")]
-Remark = Annotated[str, Meta(min_length=1, max_length=4000)]
+Remark = Annotated[str, Meta(pattern=r"\S", max_length=4000)]
 Section = Annotated[str, Meta(min_length=1, max_length=20_000)]
 Ids = Annotated[list[str], Meta(min_length=1, max_length=MAX_BATCH)]
 
@@ -260,9 +261,12 @@ class SearchPage(Page[Receipt]):
 
 
 class AuditQuery(PageQuery):
-    status: Transport | Delivery | Effect | None = None
+    status: str | None = None
+    """A transport, delivery or effect status."""
     reason: str | None = None
     peer: str | None = None
+    aliases: bool = True
+    """Whether `peer` also means the other names of its receiver."""
     older_than: Seconds | None = None
     bodies: bool = False
 
@@ -272,7 +276,11 @@ class AuditGroup(Struct):
     reason: str
     count: int
     layer: Layer
+    next_action: str
+    oldest_id: str
     oldest_at: str
+    through: str
+    """For `TriageRequest`, to leave out what joins the group later."""
     peer_state: PeerState
     last_verified_at: str | None
     last_verified_id: str | None
@@ -527,6 +535,7 @@ class BrokerInfo(Struct):
     version: str
     listen: list[str]
     tasks: int
+    link_trouble: str | None
 
 
 class BackupRequest(Request):

@@ -53,6 +53,7 @@ CREATE TABLE audit_counts (
     PRIMARY KEY (recipient, attention)
 ) WITHOUT ROWID;
 
+-- `recipient` is a name, or the key of an agent, which may have several names.
 CREATE TABLE last_verified (
     recipient  TEXT PRIMARY KEY,
     seq        INTEGER NOT NULL,
@@ -72,6 +73,7 @@ CREATE TABLE bindings (
     binding TEXT NOT NULL,
     used    INTEGER NOT NULL
 ) WITHOUT ROWID;
+CREATE INDEX by_conversation ON bindings (json_extract(binding, '$.conversation'));
 
 CREATE TABLE peers (
     name    TEXT PRIMARY KEY,

@@ -82,7 +82,7 @@ def test_evidence_outlives_a_wiped_nats_and_both_brokers(nats, laptop, build):
     nats.start()
     receipt = laptop.wait_for(message_id, effect_status="consumed")
     kinds = [kind for kind in cited(receipt, "build-1") if kind != "relayed"]
-    assert kinds == ["enqueued", "in_history", "answered"]
+    assert kinds == ["left_there", "enqueued", "in_history", "answered"]
 
 
 def test_evidence_from_a_run_without_the_link_comes_home_later(nats, laptop, build):
@@ -172,7 +172,8 @@ def test_a_restored_sender_asks_and_does_not_send_what_was_cancelled_since(lapto
     shutil.copy(laptop.root / "copy.db", laptop.folder("signfor") / "signfor.db")
     laptop.restart()
     laptop.wait_for(kept, transport_status="accepted")
-    laptop.wait_for(cancelled, transport_status="not_sent")
+    # The other store may itself be a restored one, so its "absent" proves nothing.
+    laptop.wait_for(cancelled, transport_status="unconfirmed", reason="evidence_unreadable")
     assert [mail["body"] for mail in build.inbox("qa")] == ["first", "kept"]
 
 
@@ -324,3 +325,32 @@ def test_ten_thousand_messages_outlive_nats_and_each_broker(nats):
     for (here, there), bodies in sent.items():
         assert [body for who, body in readers[there].taken if who == f"qa@{here}"] == bodies
     assert [rig.audit()["total"] for rig in rigs.values()] == [0, 0, 0]
+
+
+def restore_from_backup(rig):
+    rig.stop()
+    shutil.rmtree(rig.signfor_home)
+    shutil.copy(rig.root / "copy.db", rig.folder("signfor") / "signfor.db")
+    rig.restart()
+
+
+def test_a_restored_receivers_ack_still_counts(laptop, build):
+    acked = laptop.send("qa@build-1", "the task")["message_id"]
+    laptop.wait_for(acked, transport_status="accepted")
+    assert build.cli("backup", build.root / "copy.db").code == 0
+    assert build.cli("read", acked, "--as", "qa").code == 0
+    eventually(lambda: "fetched the body" in said(laptop.status(acked)))
+    restore_from_backup(build)
+    build.ack("qa", acked)
+    laptop.wait_for(acked, effect_status="consumed")
+
+
+def test_mail_to_a_dead_host_is_all_resent_elsewhere_in_order(laptop, build):
+    sent = ids(laptop.send("qa@build-1", f"task {n}", window=0.1) for n in range(10))
+    laptop.wait_for(sent[-1], reason="accepted_unverified")
+    eventually(lambda: laptop.audit()["total"] == 10)
+    build.kill()
+    assert (
+        laptop.cli("audit", "--peer", "qa@build-1", "--resend", "host lost", "--resend-to", "lead").code == 0
+    )
+    assert [mail["resend_of"] for mail in laptop.inbox("lead")] == sent

@@ -242,6 +242,7 @@ def test_triage_over_there_does_not_empty_the_senders_audit(laptop, build):
     build.wait_for(dismissed, reason="accepted_unverified")
     build.post(f"/v1/messages/{cancelled}/cancel", {"reason": "not here"}).ok()
     build.post(f"/v1/messages/{dismissed}/dismiss", {"reason": "not ours"}).ok()
+    build.inbox("qa")
     build.post(f"/v1/messages/{completed}/complete", {"evidence": "trust me"}).ok()
 
     eventually(lambda: "trust me" in said(laptop.status(completed)))
@@ -298,3 +299,31 @@ def test_a_lead_with_many_remote_workers_is_no_loop(nats):
         laptop.wait_for(request, effect_status="consumed")
         reply = build.send(None, f"done {n}", sender=f"claude:worker{n}", in_reply_to=request)["message_id"]
         build.wait_for(reply, effect_status="consumed")
+
+
+def test_redact_withdraws_mail_that_waits_unseen_on_another_host(laptop, build):
+    message_id = laptop.send("qa@build-1", "APIKEY")["message_id"]
+    laptop.wait_for(message_id, transport_status="accepted")
+    receipt = laptop.post(f"/v1/messages/{message_id}/redact").ok()
+    assert (receipt["transport_status"], build.inbox("qa")) == ("not_sent", [])
+    assert "build-1" in receipt["warning"]
+
+
+def test_mail_that_waits_on_the_other_host_is_stuck_and_not_unverified(laptop, build):
+    bob = FakeClaude(build, "bob")
+    build.register("worker", "claude:bob")
+    bob.kill()
+    message_id = laptop.send("worker@build-1", "the task", window=0.5)["message_id"]
+    assert "offline" in said(laptop.wait_for(message_id, reason="stuck_pending"))
+    FakeClaude(build, "bob")
+    build.register("worker", "claude:bob")
+    laptop.wait_for(message_id, effect_status="consumed", reason=None)
+
+
+def test_the_audit_knows_a_remote_agents_state_and_a_misspelt_remote_name(laptop, build):
+    FakeClaude(build, "bob", mode="ignore")
+    laptop.wait_for(
+        laptop.send("claude:bob@build-1", "hi", window=0.2)["message_id"], reason="accepted_unverified"
+    )
+    eventually(lambda: laptop.audit()["groups"][0]["stopped_receiving"])
+    assert laptop.cli("audit", "--peer", "typo@build-1").code == 3

@@ -25,8 +25,19 @@ def digest(token: str) -> str:
 
 def operator_token(home: str) -> str:
     path = Path(home, "token")
-    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+", encoding="utf-8-sig") as file:
-        token = file.read().strip()
+    try:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+", encoding="utf-8-sig") as file:
+            token = file.read().strip()
+        if not (token.isascii() and token.isprintable()):
+            raise UnicodeError
+    except (OSError, UnicodeError) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is not one line of plain text in UTF-8"
+        raise SignforError(
+            "bad_config",
+            f"{path} cannot be used: {why}.",
+            "The broker did not start.",
+            "Correct it, or remove it to get a new one.",
+        ) from None
     os.chmod(path, 0o600)
     if not token:
         path.write_text((token := new_token()) + "\n", encoding="utf-8")

@@ -4,6 +4,8 @@ from signfor.wire import Backup, BackupRequest, Receipt, RedactRequest, SearchPa
 from signfor_broker import redaction
 from signfor_broker.api.endpoints import Call, endpoint
 from signfor_broker.backup import back_up
+from signfor_broker.message import Note
+from signfor_broker.rules import Seen
 
 
 @endpoint("GET", "/v1/search")
@@ -16,7 +18,11 @@ async def search(call: Call, query: SearchQuery) -> SearchPage:
 async def redact(call: Call, id: str, body: RedactRequest) -> Receipt:
     """Erase a message's text and keep its receipt. One that has not left is cancelled."""
     broker = call.broker
-    message = await redaction.redact(broker.store, broker.search, id, await call.actor(), body.reason)
+    actor = await call.actor()
+    why = f"by {actor.label}: {body.reason}" if body.reason else f"by {actor.label}"
+    # A queue or another host may still give it up.
+    await broker.triage.withdraw(id, actor, Note(Seen.CANCELLED, detail=f"{why} (redacted)"))
+    message = await redaction.redact(broker.store, broker.search, id, why)
     receipt = broker.receipts.of(message)
     receipt.warning = redaction.copies(broker.store, message)
     return receipt

@@ -58,7 +58,7 @@ class _Connection(web.RequestHandler):
             error = bad_input(fact, "Use shorter names, ids and words.", "too_large")
         else:
             error = bad_input(
-                "The request is not valid HTTP/1.1.", "Check the client, and http:// or https://."
+                "The request is not valid HTTP/1.1.", "Percent-encode the URL, and check http:// or https://."
             )
         response = error_response(error)
         response.force_close()

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -79,8 +80,15 @@ class Endpoint:
         if self.query:
             arguments["query"] = _parse_query(request.rel_url.raw_query_string, self.query)
         if self.body:
-            arguments["body"] = decode(await call.server.uploads.read(request) or b"{}", self.body)
-        result = await self.handler(call, **arguments)
+            arguments["body"] = decode(
+                (await call.server.uploads.read(request)).removeprefix(BOM_UTF8) or b"{}", self.body
+            )
+        try:
+            result = await self.handler(call, **arguments)
+        except SignforError as error:
+            if call.caller.confined and error.code == "ambiguous_id":
+                error.fact = "More than one id starts like that."  # The candidates may be others'.
+            raise
         return result if isinstance(result, web.StreamResponse) else json_response(result, call.status)
 
 
@@ -130,8 +138,11 @@ def decode(data: bytes | msgspec.Raw, expected: type[T], what: str = "The reques
 @lru_cache(maxsize=256)
 def _parse_query(text: str, expected: Any) -> Any:
     try:
-        return msgspec.convert(dict(parse_qsl(text, keep_blank_values=True)), expected, strict=False)
-    except msgspec.ValidationError as error:
+        pairs = parse_qsl(text, keep_blank_values=True, errors="strict")
+        if len(fields := dict(pairs)) < len(pairs):
+            raise ValueError("a parameter is given twice")
+        return msgspec.convert(fields, expected, strict=False)
+    except ValueError as error:
         raise bad_input(f"The query is not valid: {str(error)[:300]}.", "See /openapi.json.") from None
 
 

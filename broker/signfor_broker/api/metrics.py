@@ -80,6 +80,8 @@ async def metrics(call: Call) -> web.Response:
             {"database": size_of(path), "wal": size_of(f"{path}-wal")},
         ),
     ]
+    link_down = bool(broker.link and broker.link.trouble)
+    readings.append(GaugeMetricFamily("signfor_link_down", "1 if NATS is set and not joined.", link_down))
     registry = CollectorRegistry()
     registry.register(_Readings(readings))
     ProcessCollector(registry=registry)

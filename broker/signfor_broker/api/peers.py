@@ -1,5 +1,7 @@
 """Peers, their identity, their mailboxes and their tokens."""
 
+from typing import TypeVar
+
 from signfor.errors import bad_input
 from signfor.wire import (
     AckRequest,
@@ -9,6 +11,7 @@ from signfor.wire import (
     Identity,
     InboxQuery,
     Page,
+    PageQuery,
     PeerQuery,
     PeerRequest,
     Receipt,
@@ -19,9 +22,10 @@ from signfor_broker.api.access import digest, new_token
 from signfor_broker.api.endpoints import Call, endpoint
 from signfor_broker.clock import rfc3339
 from signfor_broker.directory import Actor
-from signfor_broker.ledger import UNCLAIMED
 from signfor_broker.permissions import forbidden, require_identity
 from signfor_broker.store.transaction import Tx
+
+T = TypeVar("T")
 
 CALLER = "-"
 """As the name of an inbox: whoever calls."""
@@ -71,12 +75,23 @@ async def whoami(call: Call) -> Identity:
 
 
 @endpoint("GET", "/v1/doctor")
-async def doctor(call: Call) -> Page[Finding]:
+async def doctor(call: Call, query: PageQuery) -> Page[Finding]:
     """Each agent's version and route, whether its evidence is readable, and what to fix."""
     findings = [finding for route in call.broker.routes.values() for finding in await route.examine()]
     if hosts := call.broker.directory.hosts:
         findings += await hosts.examine()
-    return Page(findings, len(findings), None)
+    directory = call.broker.directory
+    for name, peer in directory.peers.items():
+        if directory.state(peer.binding) == "gone":
+            fix = f"It has exited, and its mail waits. Start it, then `signfor register {name} ADDRESS`."
+            findings.append(Finding(address=name, route=peer.binding.route, fix=fix))
+    return _page(findings, query)
+
+
+def _page(items: list[T], query: PageQuery) -> Page[T]:
+    start = int(query.cursor or 0)
+    end = start + query.limit
+    return Page(items[start:end], len(items), str(end) if end < len(items) else None)
 
 
 async def _owner(call: Call, name: str) -> Actor:
@@ -87,7 +102,7 @@ async def _owner(call: Call, name: str) -> Actor:
             raise forbidden(f"This caller acts only as {actor.name!r}.")
     else:
         actor = await directory.claim(name)
-    if not actor.target and actor.name != UNCLAIMED:
+    if not actor.target:
         directory.require_peer(actor.name)
     return actor
 
@@ -125,9 +140,9 @@ def _tokens(rows: list[tuple[str, str, int]]) -> Page[Token]:
 
 
 @endpoint("GET", "/v1/tokens")
-async def tokens(call: Call) -> Page[Token]:
+async def tokens(call: Call, query: PageQuery) -> Page[Token]:
     """The tokens in force, without their secrets."""
-    return _tokens(await call.broker.store.scan("SELECT * FROM tokens ORDER BY created"))
+    return _page(_tokens(await call.broker.store.scan("SELECT * FROM tokens ORDER BY created")).items, query)
 
 
 @endpoint("DELETE", "/v1/tokens/{id}")

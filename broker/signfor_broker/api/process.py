@@ -26,7 +26,12 @@ async def health(call: Call) -> Health:
 async def info(call: Call) -> BrokerInfo:
     """Where this broker runs and listens."""
     return BrokerInfo(
-        os.getpid(), call.broker.config.home, VERSION, call.server.urls, len(asyncio.all_tasks())
+        os.getpid(),
+        call.broker.config.home,
+        VERSION,
+        call.server.urls,
+        len(asyncio.all_tasks()),
+        call.broker.link.trouble if call.broker.link else None,
     )
 
 

@@ -68,7 +68,9 @@ class Server:
             context = None
             if config.tls_cert and configured_tls:
                 context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-                context.load_cert_chain(config.tls_cert, config.tls_key or None)
+                context.load_cert_chain(
+                    config.path(config.tls_cert), config.path(config.tls_key) if config.tls_key else None
+                )
             if not (context or is_loopback(host) or config.behind_tls_proxy):
                 raise _cannot_listen(
                     f"{address} is not a loopback address, and without TLS tokens would travel in the clear.",
@@ -78,7 +80,8 @@ class Server:
             await web.TCPSite(runner, host, port, ssl_context=context, backlog=1024).start()
         except (OSError, ValueError) as error:
             raise _cannot_listen(
-                f"Cannot listen on {address}: {error}.", "Check the address and any TLS files."
+                f"Cannot listen on {address}: {error}.",
+                "Check the address, and the files tls_cert and tls_key.",
             ) from error
         self._gate.hosts.add(host)
         shown = f"[{host}]" if ":" in host else host

@@ -93,10 +93,7 @@ async def triage(call: Call, query: AuditQuery, body: TriageRequest) -> TriageRe
 
     async with anyio.create_task_group() as tasks:
         for message in messages:
-            if body.action == "resend":
-                await act(message.id)  # In turn, to keep their order.
-            else:
-                tasks.start_soon(act, message.id)
+            tasks.start_soon(act, message.id)
     call.status = 200
     items = [done[message.id] for message in messages if message.id in done]
     return TriageResult(items, skipped, cursor, str(through))

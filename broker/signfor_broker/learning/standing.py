@@ -66,6 +66,9 @@ def standing(facts: int, finding: str) -> Standing:
     # Holds run out within minutes. Counting each as a new kind of loss would hide the mistake that repeats.
     if reason in ("dropped", "receiver_gone") and facts & bits(Seen.HELD) and not facts & _GOT_PAST_A_HOLD:
         reason = "held"
+    # A hold that its owner approved still cost a person's time, and would the next time too.
+    if not reason and facts & bits(Seen.HELD) and finding != SUCCEEDED:
+        reason = "held"
     layer = ATTENTION[reason][0] if reason else None
 
     def stands(health: Health, basis: Basis | None) -> Standing:

@@ -68,7 +68,7 @@ class Arrivals:
                 plans.append(error)
 
         def commit(tx: Tx) -> list[Message | SignforError]:
-            evidence.take_records(tx, self._host, frame.records)
+            evidence.take_records(tx, self._host, frame.store, frame.records)
             return self._store_mail(tx, requests, plans)
 
         outcomes = await self._store.write(commit)

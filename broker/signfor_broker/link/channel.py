@@ -6,7 +6,7 @@ import structlog
 
 from signfor_broker.link.frames import MOST_ITEMS, Frames, Load
 from signfor_broker.link.network import Network, new_call
-from signfor_broker.link.protocol import Answer, Frame, Knock, Unreachable
+from signfor_broker.link.protocol import STORE_ID, Answer, Frame, Knock, Unreachable
 from signfor_broker.store.database import Store
 from signfor_broker.store.transaction import Tx
 from signfor_broker.wakeup import Wakeup
@@ -63,7 +63,10 @@ class Channel:
             if not (load.mail or load.orders or load.records):
                 answer = Answer("", answer.ticket, answer.store)
                 continue
-            frame = Frame(new_call(), answer.ticket, load.mail, load.orders, list(load.records.values()))
+            records = list(load.records.values())
+            frame = Frame(
+                new_call(), answer.ticket, load.mail, load.orders, records, self._store.meta(STORE_ID)
+            )
             self._frame_lost = True
             answer = await self._network.call(self._host, frame, _FRAME_TIMEOUT)
             self._most, self._frame_lost = min(2 * self._most, MOST_ITEMS), False

@@ -19,7 +19,10 @@ _COUNTS = {
     *(Seen(kind) for kind in range(Seen.POINTER, Seen.REPLIED + 1)),
     *(Seen.REJECTED, Seen.EXPIRED, Seen.LAPSED),
 }
-_FROM_THERE = {"remote": True}
+_PROGRESS: dict[int, Seen] = {
+    **dict.fromkeys((Seen.WAITING, Seen.BRAKED, Seen.WITHHELD), Seen.WAITS_THERE),
+    **dict.fromkeys((Seen.ACCEPTED, Seen.UNCONFIRMED), Seen.LEFT_THERE),
+}
 _UNKNOWN_KIND = "broker", "the store", "Evidence of a kind that this version does not know"
 _LONGEST_TEXT = 5000
 
@@ -47,20 +50,22 @@ def sent_to(host: str, message: Message | None) -> bool:
     )
 
 
-def take_records(tx: Tx, host: str, records: list[Record]) -> None:
+def take_records(tx: Tx, host: str, store: str, records: list[Record]) -> None:
     """A record repeats the earlier evidence, so one that is lost, late or repeated does no harm."""
     messages = tx.get_many([record.id for record in records])
     for record in records:
         message = messages.get(record.id)
         if message and sent_to(host, message):
-            _take(tx, host, message, record)
+            _take(tx, host, store, message, record)
 
 
-def _take(tx: Tx, host: str, message: Message, record: Record) -> None:
+def _take(tx: Tx, host: str, store: str, message: Message, record: Record) -> None:
     notes = message.notes
-    news = record.sightings[sum(note.data == _FROM_THERE for note in notes) :]
+    # One store's evidence only grows. A restored one starts again from its backup.
+    from_there = {"remote": store}
+    news = record.sightings[sum(note.data == from_there for note in notes) :]
     doubt = message.has(Seen.UNREADABLE) and message.last(Seen.UNREADABLE)
-    unheard = doubt and doubt.data != _FROM_THERE
+    unheard = doubt and "remote" not in (doubt.data or ())
     if message.has(Seen.ACCEPTED) and not news and not unheard:
         return
     tx.edit(message)
@@ -72,7 +77,9 @@ def _take(tx: Tx, host: str, message: Message, record: Record) -> None:
     # The two clocks may differ, so a note is dated by its age. It keeps its place in the order.
     for sighting in news:
         at = max(at, tx.now - sighting.age)
-        lifecycle.add_note(message, _note(tx, host, message, record.route, sighting, at), at)
+        note = _note(tx, host, message, record.route, sighting, at)
+        note.data = from_there
+        lifecycle.add_note(message, note, at)
     lifecycle.advance(message, tx.now, tx.config)
 
 
@@ -97,18 +104,22 @@ def _note(tx: Tx, host: str, message: Message, route: str, sighting: Sighting, a
         counts = kind in _COUNTS and not (kind in (Seen.REPLIED, Seen.LAPSED) and message.has(Seen(kind)))
     if not counts:
         # What someone withdrew over there needs the sender's attention, unlike the sender's own cancel.
-        kind = Seen.REJECTED if withdrawn else Seen.RELAYED
+        kind = Seen.REJECTED if withdrawn else _PROGRESS.get(kind, Seen.RELAYED)
         detail = f"{observed}: {detail}" if detail else f"{observed}."
     source, checked = (sighting.source or source)[:100], (sighting.checked or checked)[:_LONGEST_TEXT]
-    return Note(Seen(kind), at, detail, f"{source}@{host}", checked, locator, _FROM_THERE)
+    return Note(Seen(kind), at, detail, source if "@" in source else f"{source}@{host}", checked, locator)
 
 
-def take_absence(tx: Tx, host: str, message: Message, absent: Absent) -> None:
+def take_absence(tx: Tx, host: str, store: str, message: Message, absent: Absent) -> None:
     """Only from the answer to a frame, after which no earlier copy can arrive."""
     if message.verdict.transport == "not_sent":
         return
     if message.has(Seen.ACCEPTED):
         cannot_check(tx, host, message, "its broker no longer has this message")
+    elif message.mark.get("store") != store:
+        cannot_check(
+            tx, host, message, "its broker does not have it, but a store was restored or replaced since"
+        )
     elif recall := message.has(Seen.RECALLED) and message.last(Seen.RECALLED):
         assert recall.data
         tx.note(message, Note(Seen(recall.data["as"]), detail=recall.detail, locator=recall.locator))

@@ -107,7 +107,8 @@ class Frames:
         return False
 
     def _load_order(self, tx: Tx, load: Load, row: Row, message: Message, store_id: str) -> None:
-        if not self._remembered(tx, message, store_id):
+        # Another store may still have it, from a backup. Only its "absent" proves nothing.
+        if message.mark.get("store") == store_id and not self._remembered(tx, message, store_id):
             return
         if row.task == RECALL:
             if not (asked := message.has(Seen.RECALLED) and message.last(Seen.RECALLED)):
@@ -168,11 +169,11 @@ class Frames:
         return message.reply_to and f"{message.reply_to}@{self._own_host}"
 
     def conclude(self, tx: Tx, load: Load, answer: Answer) -> None:
-        evidence.take_records(tx, self._host, answer.records)
+        evidence.take_records(tx, self._host, answer.store, answer.records)
         for absent in answer.absent:
             message = tx.get(absent.id)
             if message and evidence.sent_to(self._host, message):
-                evidence.take_absence(tx, self._host, message, absent)
+                evidence.take_absence(tx, self._host, answer.store, message, absent)
         for row in load.rows:
             message = tx.get(row.message_id) if row.task == RECALL else None
             if message and message.has(Seen.RECALLED) and message.verdict.transport != "not_sent":
@@ -187,8 +188,10 @@ class Frames:
             if not message or row.task == RECORD or not self._goes_there(message):
                 continue
             transport = message.verdict.transport
-            if transport == "pending" and not message.has(Seen.WAITING):
-                tx.mark(message, Seen.WAITING, f"{LINK} ({why})")
+            if transport == "pending":
+                # Once for each cause, so that a link that comes and goes cannot grow the evidence.
+                if not any(note.detail == f"{LINK} ({why})" for note in message.notes):
+                    tx.mark(message, Seen.WAITING, f"{LINK} ({why})")
             elif transport == "sending":
                 tx.mark(message, Seen.UNCONFIRMED, f"{why}; the link will ask again")
             elif row.task in ("look", "verify"):

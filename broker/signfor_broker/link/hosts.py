@@ -1,5 +1,6 @@
 """The other hosts, as the rest of the broker sees them (`routes.base.OtherHosts`)."""
 
+from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -9,13 +10,22 @@ from msgspec.structs import replace
 
 from signfor.errors import SignforError, bad_input
 from signfor.ids import new_id
-from signfor.wire import Agent, Finding
+from signfor.wire import Agent, Finding, PeerState
 from signfor_broker.link.arrivals import Arrivals
 from signfor_broker.link.channel import Channel
 from signfor_broker.link.frames import Frames
 from signfor_broker.link.network import Network, NotJoined, new_call
 from signfor_broker.link.outbox import MAIL, Outbox
-from signfor_broker.link.protocol import Answer, Call, Here, Knock, NameTaken, Unreachable, WhoIsThere
+from signfor_broker.link.protocol import (
+    STORE_ID,
+    Answer,
+    Call,
+    Here,
+    Knock,
+    NameTaken,
+    Unreachable,
+    WhoIsThere,
+)
 from signfor_broker.link.settings import Settings, cannot_join
 from signfor_broker.message import LINK, Message, Stage
 from signfor_broker.routes.base import unknown_address
@@ -30,7 +40,7 @@ log = structlog.get_logger()
 _FIRST_TRY = 3
 _QUESTION_TIMEOUT = 3
 _RECALL_WAIT = 8
-_STORE_ID = "store_id"
+_STATE_TIMEOUT, _LISTED_FOR = 0.5, 5
 
 
 class Hosts:
@@ -44,12 +54,19 @@ class Hosts:
         self._channels: dict[str, Channel] = {}
         self._arrivals: dict[str, Arrivals] = {}
         self._store_id = ""
+        self._listed: dict[str, tuple[float, list[Agent] | None]] = {}
+        self._asking: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why this broker is not joined."""
+        return None if self._network.connection else str(self._network.trouble)
 
     async def start(self) -> None:
         """A link that is down does not keep the broker from starting. A name that is taken does."""
-        self._store_id = self._store.meta(_STORE_ID) or new_id()
-        if not self._store.meta(_STORE_ID):
-            await self._store.write(lambda tx: tx.set_meta(_STORE_ID, self._store_id))
+        self._store_id = self._store.meta(STORE_ID) or new_id()
+        if not self._store.meta(STORE_ID):
+            await self._store.write(lambda tx: tx.set_meta(STORE_ID, self._store_id))
         self._broker.spawn("link", self._network.run)
         with anyio.move_on_after(_FIRST_TRY):
             await self._network.tried.wait()
@@ -144,9 +161,25 @@ class Hosts:
                     listed.append(replace(agent, name=name, address=f"{agent.address}@{host}", groups=[]))
         return listed
 
+    async def state(self, address: str) -> PeerState | None:
+        local, _, host = address.rpartition("@")
+        async with self._asking[host]:
+            asked_at, agents = self._listed.get(host, (-_LISTED_FOR, None))
+            if anyio.current_time() - asked_at >= _LISTED_FOR:
+                agents = None
+                with anyio.move_on_after(_STATE_TIMEOUT):
+                    answer = await self._ask(host)
+                    agents = None if isinstance(answer, Unreachable) else answer
+                self._listed[host] = anyio.current_time(), agents
+        if agents is None:
+            return "unknown"
+        found = (agent.state for agent in agents if local in (agent.name, agent.address))
+        # A session id or a pid is an address too, and no list shows those.
+        return next(found, "unknown" if ":" in local else None)
+
     async def examine(self) -> list[Finding]:
         troubles = {
-            self.own_name: None if self._network.connection else self._network.trouble,
+            self.own_name: self.trouble,
             **{
                 host: a if isinstance(a, Unreachable) else None for host, a in (await self._ask_all()).items()
             },

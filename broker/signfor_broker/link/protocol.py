@@ -88,6 +88,10 @@ class Absent(Struct, array_like=True):
     why: str
 
 
+STORE_ID = "store_id"
+"""The key in `meta`."""
+
+
 class Here(Struct, tag=True):
     """To every host on joining, from each in return, and to one whose answer is slow."""
 
@@ -106,6 +110,8 @@ class Frame(Struct, tag=True):
     mail: list[Mail]
     orders: list[Order]
     records: list[Record]
+    store: str = ""
+    """As in `Answer`."""
 
 
 class WhoIsThere(Struct, tag=True):

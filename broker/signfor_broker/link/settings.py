@@ -1,6 +1,5 @@
 """Check the link's settings, and keep the credentials in them out of every text."""
 
-import os
 import ssl
 from importlib.util import find_spec
 from typing import Any
@@ -59,9 +58,7 @@ class Settings:
             self.options["token"] = unquote(parts.username)
 
     def _add_files(self, config: Config) -> None:
-        def path(setting: str) -> str:
-            return os.path.join(config.home, os.path.expanduser(setting))
-
+        path = config.path
         if config.nats_credentials:
             with open(path(config.nats_credentials), "rb"):
                 self.options["user_credentials"] = path(config.nats_credentials)
@@ -75,6 +72,8 @@ class Settings:
 
     def explain(self, error: BaseException) -> str:
         text = str(error).removeprefix("nats: ")[:300] or type(error).__name__
+        if type(error).__name__ == "ServiceUnavailableError":
+            text = "JetStream is not enabled for this account"
         if secret := self.options.get("password") or self.options.get("token"):
             text = text.replace(secret, "…")
         return f"NATS at {', '.join(self.servers)}: {text}"

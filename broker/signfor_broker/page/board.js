@@ -108,8 +108,8 @@ function groups(page, view, act) {
       return h(
         `section.group${group.stopped_receiving ? ".silent" : ""}`,
         { "data-key": `${group.peer} ${group.reason}`, "aria-label": `${group.peer}: ${group.reason}` },
-        groupHeader(group, (action) => act.triageAll(action, selection, group.count)),
-        items.length > 0 && h("p.next", h("b", "Next: "), sentence(items[0].attention.next_action)),
+        groupHeader(group, (action) => act.triageAll(action, selection, group)),
+        h("p.next", h("b", "Next: "), sentence(group.next_action)),
         rows(items, act),
         more && h("button.link", { onclick: () => act.filter(selection) }, `Show all ${number(group.count)}`),
       );

@@ -42,7 +42,7 @@ function actions(message, act) {
   const handedOver = ["accepted", "unconfirmed"].includes(message.transport_status);
   const unfinished = !TAKEN.includes(message.effect_status);
   const looking = message.windows.at(-1)?.outcome === null;
-  const retractable = message.route === "mailbox" || message.delivery_status === "verified_queued";
+  const retractable = ["mailbox", "link"].includes(message.route) || message.delivery_status === "verified_queued";
   const button = (selector, action, text) =>
     h(selector, { "data-key": action, onclick: () => act.triage(action, message) }, text);
   return [

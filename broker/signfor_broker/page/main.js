@@ -35,7 +35,7 @@ const act = {
   },
   close: () => $("detail").close(),
   triage: (action, message) => announcing(() => triageOne(action, message)),
-  triageAll: (action, selection, count) => announcing(() => triageAll(action, selection, count, toast)),
+  triageAll: (action, selection, group) => announcing(() => triageAll(action, selection, group, toast)),
 };
 
 function render() {
@@ -55,7 +55,7 @@ const LISTS = {
     const preview = async ({ peer, reason }) => {
       const held = page.items.filter((item) => item.to === peer && item.attention.reason === reason);
       if (!page.next_cursor || held.length >= PREVIEW) return held.slice(0, PREVIEW);
-      return (await call("audit", { ...filter, peer, reason, bodies: true, limit: PREVIEW })).items;
+      return (await call("audit", { ...filter, peer, reason, aliases: false, bodies: true, limit: PREVIEW })).items;
     };
     return { ...page, items: (await Promise.all(page.groups.slice(0, groupsShown).map(preview))).flat() };
   },

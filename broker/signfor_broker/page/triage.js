@@ -27,13 +27,13 @@ export function triageOne(action, message) {
   return WORDS[action] ? ask(action, "this message", run, action === "resend" && message.to) : run({});
 }
 
-export function triageAll(action, selection, count, progress) {
+export function triageAll(action, selection, { count, through }, progress) {
   const run = async (fields) => {
     let [done, skipped, cursor] = [0, [], null];
-    // The count bounds it, so messages that joined the group after the operator looked are left alone.
+    // Messages stored after the operator looked are left alone.
     do {
       const limit = Math.min(count - done - skipped.length, 1000);
-      const result = await call("audit", { ...selection, cursor, limit }, { action, ...fields });
+      const result = await call("audit", { ...selection, aliases: false, cursor, limit }, { action, through, ...fields });
       [done, skipped, cursor] = [done + result.items.length, skipped.concat(result.skipped), result.next_cursor];
       progress(`${number(done)} of ${number(count)}…`);
     } while (cursor && done + skipped.length < count);

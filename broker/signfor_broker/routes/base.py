@@ -22,6 +22,8 @@ class Binding(Struct, frozen=True):
     """What people see, such as `claude:bob`."""
     data: dict[str, Any] = {}
     """What the route needs to reach it and to read its records, also once it has exited."""
+    conversation: str = ""
+    """Set where a later process can resume it, and is then the same party to its messages."""
 
     @property
     def route(self) -> str:
@@ -94,6 +96,9 @@ class OtherHosts(Protocol):
 
     async def agents(self) -> list[Agent]:
         """Those of every other host, and one entry for each host that does not answer."""
+
+    async def state(self, address: str) -> PeerState | None:
+        """What its host said lately, without waiting long. None if that host has no such address."""
 
     async def examine(self) -> list[Finding]: ...
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from signfor.errors import SignforError
+from signfor.errors import SignforError, bad_input
 from signfor_broker.message import Message, Stage
 
 COLUMNS = ", ".join(Message.__struct_fields__)
@@ -48,6 +48,8 @@ class Rows:
             found = self.select("WHERE id >= ? AND id < ? ORDER BY id LIMIT 11", prefix, prefix + "g")
         if len(found) == 1:
             return found[0]
+        if not found and self.value("SELECT 1 FROM broadcasts WHERE id = ?", prefix):
+            raise bad_input(f"{prefix} is a broadcast, not a message.", f"Use `signfor gather {prefix}`.")
         if not found:
             raise SignforError(
                 "unknown_message",

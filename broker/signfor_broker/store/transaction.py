@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from signfor_broker import lifecycle
 from signfor_broker.config import Config
-from signfor_broker.message import Message, Note, Stage
+from signfor_broker.message import MAILBOX, Message, Note, Stage
 from signfor_broker.rules import Seen, verdict
 from signfor_broker.store.rows import Rows, json_list
 
@@ -191,6 +191,8 @@ class Tx(Rows):
                 counts[message.recipient, message.attention] += 1
             if verdict(message.facts).verified and not verdict(before.facts).verified:
                 verified[message.recipient] = message
+                if message.route != MAILBOX:
+                    verified[message.receiver] = message  # Whichever of its names was used.
         if counts:
             self.db.executemany(
                 "INSERT INTO audit_counts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",

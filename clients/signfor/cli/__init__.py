@@ -69,24 +69,41 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> "NoReturn":
         raise SignforError(
-            "bad_usage", f"{self.prog}: {message}.", "Nothing was done.", f"See `{self.prog} --help`."
+            "bad_usage",
+            f"{message[:1].upper()}{message[1:]}.",
+            "Nothing was done.",
+            f"See `{self.prog} --help`.",
         )
 
 
 def main() -> int:
-    for stream in sys.stdout, sys.stderr:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     words = sys.argv[1:]
     try:
+        if not sys.stdout:
+            raise SignforError(
+                "bad_usage", "Standard output is closed.", "Nothing was done.", "Use >/dev/null."
+            )
         code = _run(words)
         sys.stdout.flush()
         return code
     except SignforError as error:
         print_error(error, as_json="--json" in words)
         return error.exit_code
-    except BrokenPipeError:
+    except OSError as error:
+        # What is left in the buffer would fail again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        if isinstance(error, BrokenPipeError):
+            return 141
+        failure = SignforError(
+            "io_failed",
+            f"{error.filename or 'The output'} failed: {error.strerror or error}.",
+            "The command may have been carried out.",
+            "Check its status before you repeat it.",
+        )
+        print_error(failure, as_json=False)
+        return failure.exit_code
     except KeyboardInterrupt:
         return 130
     except Exception:

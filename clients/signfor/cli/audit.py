@@ -19,6 +19,7 @@ from signfor.goals import NOT_KNOWN
 from signfor.text import one_line
 
 _PAGE = 1000
+_BULK_WAIT = 60
 _VERIFY_WINDOW = 5.0
 _COLUMNS = (
     "message_id",
@@ -68,6 +69,8 @@ def run_audit(args: Namespace) -> int:
         _verify(args, broker, filters)
     for action in "dismiss", "cancel", "resend":
         if (why := getattr(args, action)) is not None:
+            if args.format in ("jsonl", "csv"):
+                raise bad_input(f"--{action} has no {args.format} form.", "Use --json.")
             result = _triage(args, broker, filters, given(action=action, reason=why, to=args.resend_to))
             show(args, result, _triage_lines)
             return NOT_KNOWN if result["skipped"] else 0
@@ -86,7 +89,7 @@ def _pages(
 ) -> Iterable[Any]:
     """Every page, or with --limit only the first."""
     for page in broker.pages(
-        method, "/v1/audit", body, limit=args.limit or _PAGE, cursor=args.cursor, **filters
+        method, "/v1/audit", body, waits=_BULK_WAIT, limit=args.limit or _PAGE, cursor=args.cursor, **filters
     ):
         yield page
         if args.limit:
@@ -182,12 +185,11 @@ def _audit_lines(page: Any) -> list[str]:
             f"  Layer: {group['layer']}. Oldest: {_age(group['oldest_at'])}. Last verified: {last}.",
         ]
         receipts = shown.get((group["peer"], group["reason"]), [])
+        lines.append(f"  Next: {group['next_action']}")
         if receipts:
-            attention = receipts[0]["attention"]
-            lines += [
-                f"  Next: {attention['next_action']}",
-                *(f"  {line}" for line in advice_lines(attention)),
-            ]
+            lines += (f"  {line}" for line in advice_lines(receipts[0]["attention"]))
+        else:
+            lines.append(f"    {group['oldest_id']}  is the oldest; the group is not on this page")
         lines += [
             f"    {r['message_id']}  {_age(r['created_at']):>4}  from {r['sender'] or '-'}  {brief(r)}"
             for r in receipts

@@ -7,7 +7,7 @@ import json
 import socket
 from contextlib import suppress
 
-from signfor.errors import OutcomeUnknown, bad_input, connect_error
+from signfor.errors import OutcomeUnknown, connect_error, not_utf8
 from signfor.locate import ANSWER_TIMEOUT, Location, error_in, segment
 
 TYPE_CHECKING = False
@@ -28,7 +28,7 @@ class Broker:
         try:
             data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
         except UnicodeError:
-            raise bad_input("An argument is not valid UTF-8 text.", "Convert it to UTF-8.") from None
+            raise not_utf8() from None
         connection = self._connect()
         connection.sock.settimeout(timeout)
         try:

@@ -216,7 +216,7 @@ def _replay_lines(replay: Any) -> list[str]:
     return [
         *lines,
         f"Fires on other episodes: {replay['others_fired']}",
-        one_line(f"Check {verdict}: {rule['name']}, version {rule['version']}, is {rule['state']}."),
+        one_line(f"Check {verdict}: {rule['name']} (version {rule['version']}, state: {rule['state']})."),
     ]
 
 

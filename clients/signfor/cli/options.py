@@ -3,7 +3,7 @@
 import argparse
 
 from signfor.durations import parse_duration
-from signfor.goals import GOALS
+from signfor.goals import GOALS, MAX_WAIT
 
 
 def duration(text: str) -> float:
@@ -16,9 +16,17 @@ def duration(text: str) -> float:
     return seconds
 
 
+def _wait(text: str) -> float:
+    if (seconds := duration(text)) > MAX_WAIT:
+        raise argparse.ArgumentTypeError("a wait lasts an hour at most; the broker carries on after it")
+    return seconds
+
+
 def add_duration(parser: argparse.ArgumentParser, flag: str, help: str, default: float | None = None) -> None:
     suffix = f" (default {default:g})" if default else ""
-    parser.add_argument(flag, type=duration, metavar="S", default=default, help=help + suffix)
+    parser.add_argument(
+        flag, type=_wait if flag == "--wait" else duration, metavar="S", default=default, help=help + suffix
+    )
 
 
 def add_goal(parser: argparse.ArgumentParser, wait: float | None) -> None:

@@ -64,8 +64,13 @@ def run_register(args: Namespace) -> int:
         prompt=args.prompt,
     )
     agent = Broker(args.acting_as).call("PUT", f"/v1/peers/{segment(args.name)}", request)
-    show(args, agent, lambda agent: [f"Registered {agent['name']}: {agent['address']} ({agent['state']})"])
+    show(args, agent, lambda agent: [_registered(agent)])
     return 0
+
+
+def _registered(agent: Any) -> str:
+    where = "a mailbox" if agent["route"] == "mailbox" else f"{agent['address']} ({agent['state']})"
+    return f"Registered {agent['name']}: {where}"
 
 
 def add_unregister(parser: ArgumentParser) -> None:
@@ -81,7 +86,7 @@ def run_unregister(args: Namespace) -> int:
 def run_doctor(args: Namespace) -> int:
     broker = Broker(args.acting_as)
     broker.call("GET", "/healthz")
-    page = broker.call("GET", "/v1/doctor")
+    page = broker.whole_list("/v1/doctor")
     show(args, page, _doctor_lines)
     return NOT_KNOWN if any(finding["evidence_readable"] is False for finding in page["items"]) else 0
 
@@ -115,7 +120,7 @@ def run_token(args: Namespace) -> int:
     page = (
         broker.call("DELETE", f"/v1/tokens/{segment(args.name)}")
         if args.name
-        else broker.call("GET", "/v1/tokens")
+        else broker.whole_list("/v1/tokens")
     )
     heading = "REVOKED" if args.name else "ID", "PEER", "ISSUED"
     show(

@@ -43,6 +43,7 @@ add_up = add_serve
 
 def _command(args: Namespace, **options: object) -> list[str]:
     settings = {name: getattr(args, name) for name in (*_SETTINGS, "behind_tls_proxy")}
+    settings |= {name: os.path.abspath(settings[name]) for name in ("tls_cert", "tls_key") if settings[name]}
     # -P: a folder that happens to be named like a module must not be imported in its place.
     return [
         sys.executable,
@@ -134,8 +135,9 @@ def run_up(args: Namespace) -> int:
                 raise
         # Another `up` may have won the race, and still be starting.
         info = _eventually(_running, "start")
+    trouble = [f"It has not joined the other hosts: {info['link_trouble']}."] if info["link_trouble"] else []
     places = " and ".join([str(Location(home)), *info["listen"]])
-    show(args, info, lambda info: [f"The broker is running (pid {info['pid']}) on {places}"])
+    show(args, info, lambda info: [f"The broker is running (pid {info['pid']}) on {places}", *trouble])
     return 0
 
 
@@ -151,14 +153,21 @@ def _open_log(home: str) -> int:
 
 
 def run_down(args: Namespace) -> int:
-    """Ask through the socket and never signal: a recorded pid may be another program's by now."""
+    """Ask the broker and never signal: a recorded pid may be another program's by now."""
+    broker = Broker()
     try:
-        info = _own_broker().call("POST", "/v1/broker/stop")
+        info = broker.call("POST", "/v1/broker/stop")
     except NoBroker:
-        show(args, {"stopped": False}, lambda _: ["The broker is not running."])
+        show(args, {"stopped": False}, lambda _: [f"The broker is not running at {broker.location}."])
         return 0
-    _eventually(_home_is_free, "stop")
-    show(args, info | {"stopped": True}, lambda _: ["The broker has stopped."])
+    if broker.location.socket:
+        _eventually(_home_is_free, "stop")
+    done = (
+        "The broker has stopped."
+        if broker.location.socket
+        else f"The broker at {broker.location} is stopping."
+    )
+    show(args, info | {"stopped": True}, lambda _: [done])
     return 0
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
+import time
 
 from signfor.cli.broker import Broker, given
 from signfor.cli.options import add_duration, add_goal, add_id
 from signfor.cli.output import brief, exit_code, message_lines, result_lines, show, table
 from signfor.errors import OutcomeUnknown, SignforError, bad_input
-from signfor.goals import ASK_WAIT, MET, PARTIAL, SEND_WAIT
+from signfor.goals import ASK_WAIT, MAX_WAIT, MET, NOT_KNOWN, ONE_OFF, PARTIAL, SEND_WAIT
 from signfor.ids import new_id
+from signfor.locate import segment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +28,6 @@ _REPORT = {
     "next_action": "what you ask for next",
 }
 _MOST_READ = 4 << 20
-_LONGEST_WAIT = 3600
 
 
 def _add_message(parser: ArgumentParser, wait: float | None = SEND_WAIT) -> None:
@@ -159,7 +161,12 @@ def _send(args: Namespace, broker: Broker, message: dict[str, object]) -> int:
 
 
 def _with_answer(receipt: Any) -> list[str]:
-    return result_lines(receipt) + (["", *message_lines(receipt["reply"])] if "reply" in receipt else [])
+    lines = result_lines(receipt)
+    if "reply" in receipt:
+        return [*lines, "", *message_lines(receipt["reply"])]
+    if "reply_deadline" in receipt and exit_code(receipt, "replied") == NOT_KNOWN:
+        lines.append(f"No reply yet. To wait for it: signfor gather {receipt['message_id']}")
+    return lines
 
 
 def _ack_printed(broker: Broker, replies: list[Any]) -> None:
@@ -186,7 +193,7 @@ def run_reply(args: Namespace) -> int:
 def run_ask(args: Namespace) -> int:
     args.until = args.until or "replied"
     if args.wait is None:
-        args.wait = min(args.deadline or ASK_WAIT, _LONGEST_WAIT)
+        args.wait = min(args.deadline or ASK_WAIT, MAX_WAIT)
     delegation = given(boundary=args.boundary, send_back=args.send_back)
     message = _message(args, _text(args), to=args.to, in_reply_to=args.in_reply_to, delegation=delegation)
     broker = Broker(args.acting_as)
@@ -194,12 +201,22 @@ def run_ask(args: Namespace) -> int:
         return _send(args, broker, message)
     except SignforError as error:
         # Someone who named themselves wrongly wants to hear of it, not to be given another name.
-        if error.code != "missing_reply_address" or args.acting_as:
+        if error.code != "missing_reply_address" or args.acting_as or os.environ.get("SIGNFOR_PEER"):
             raise
     name = f"ask-{(args.message_id or new_id())[-12:]}"
-    broker.call("PUT", f"/v1/peers/{name}", {})
+    _forget_used_mailboxes(broker)
+    broker.call("PUT", f"/v1/peers/{name}", {"groups": [ONE_OFF]})
     print(f"The answer goes to the one-off mailbox {name}: signfor inbox --as {name}", file=sys.stderr)
     return _send(args, Broker(name), message)
+
+
+def _forget_used_mailboxes(broker: Broker) -> None:
+    """One-off mailboxes whose answer was taken over a day ago."""
+    yesterday = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(time.time() - 86400))
+    for peer in broker.whole_list("/v1/peers")["items"]:
+        if peer["groups"] == [ONE_OFF] and (peer["last_verified_at"] or yesterday) < yesterday:
+            with contextlib.suppress(SignforError):
+                broker.call("DELETE", f"/v1/peers/{segment(peer['name'])}")
 
 
 def run_broadcast(args: Namespace) -> int:
@@ -225,11 +242,13 @@ def _broadcast_lines(result: Any) -> list[str]:
         ]
     rows = [(r["to"], r["message_id"], "yes" if r["verified"] else "no", brief(r)) for r in result["items"]]
     totals = result["totals"]
+    mailed = sum(r["route"] == "mailbox" and not r["verified"] for r in result["items"])
     counted = ", ".join(f"{totals[name]} {name}" for name in ("verified", "staged", "failed", "unknown"))
     return [
         f"Broadcast: {result['broadcast_id']}",
         *table([("TO", "MESSAGE", "VERIFIED", "STATE"), *rows]),
         f"Of {count}: {counted}.",
+        *([f"Stored in mailboxes, and unknown until acked: {mailed}."] if mailed else []),
     ]
 
 

@@ -100,7 +100,7 @@ def _notes(agent: str, variables: dict[str, str]) -> list[str]:
     notes = [
         f"This lets {title} message its peers from outside its sandbox, as itself and on its own threads.",
         "It changes no permission or inbound setting.",
-        f"Sessions of {title} that start from now on have the tools.",
+        f"Sessions of {title} that start after this change have the tools.",
     ]
     if "SIGNFOR_URL" in variables:
         passing = ', and env_vars = ["SIGNFOR_TOKEN"] in that entry' if agent == "codex" else ""

@@ -28,6 +28,16 @@ def add_watch(parser: ArgumentParser) -> None:
 
 def run_watch(args: Namespace) -> int:
     broker, after, connected = Broker(args.acting_as), args.after, False
+    if args.peer is not None:
+        try:
+            broker.call("GET", "/v1/audit", peer=args.peer, limit=1)
+        except SignforError as error:
+            # A misspelt name must not pass for a quiet one. One that only ever sent is a name too.
+            if (
+                error.code == "unknown_address"
+                and not broker.call("GET", "/v1/messages", sender=args.peer, limit=1)["total"]
+            ):
+                raise
     while True:
         try:
             target = broker.location.target("/v1/events", {"after": after})

@@ -71,14 +71,16 @@ class Inbox(Receiver):
         return [*notes, Note(Seen.ACCEPTED, detail=detail, locator=self._inbox)]
 
     def _connect(self) -> socket.socket:
-        connection = socket.socket(socket.AF_UNIX)
+        connection = None
         try:
+            connection = socket.socket(socket.AF_UNIX)
             connection.setblocking(False)
             connection.connect(self._inbox)
             if peer_pid(connection) != self._session.pid:
                 raise OSError(0, "another process listens there")
         except OSError as error:
-            connection.close()
+            if connection:
+                connection.close()
             raise NothingLeft(Wait("offline", 5, f"{self._inbox}: {error.strerror or error}")) from error
         return connection
 

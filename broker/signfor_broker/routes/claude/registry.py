@@ -52,7 +52,7 @@ class Session(Struct, frozen=True, rename="camel"):
         return key.startswith(f"claude:{pid}:")
 
     def binding(self, address: str) -> Binding:
-        return Binding(self.key, address, msgspec.to_builtins(self))
+        return Binding(self.key, address, msgspec.to_builtins(self), f"claude:{self.session_id}")
 
     @classmethod
     def of(cls, binding: Binding) -> "Session":

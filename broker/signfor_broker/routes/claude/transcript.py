@@ -156,7 +156,7 @@ class Transcript:
 
     def _conversation(self, record: Record, locator: str) -> list[Sighting]:
         match record:
-            case {"type": "assistant"}:
+            case {"type": "assistant", "message": {"content": list() | str()}}:
                 return self._assistant(record)
             case {"type": "user", "message": {"content": content}}:
                 return self._prompt(record, record.get("origin"), _text(content), "as a new turn")
@@ -164,8 +164,8 @@ class Transcript:
                 return self._prompt(
                     record, command.get("origin"), _text(command.get("prompt")), "in mid-turn"
                 )
-            case {"type": "user"}:
-                raise UnknownFormat("a user record has no content")
+            case {"type": "user" | "assistant" as kind}:
+                raise UnknownFormat(f"a record of type {kind} has no content")
         self._link(record, _NONE)
         match record:
             case {"type": "system", "promptHookNotice": {"kind": "blocked"}} if self._taken:

@@ -145,7 +145,7 @@ class Rollout:
         for offset, line in lines:
             try:
                 self._take(line, f"{self.path}:{offset}")
-            except (ValueError, OSError):
+            except (ValueError, OSError, RecursionError):
                 if offset >= self._mark and line.strip():
                     self._doubt_all(f"{self.path}:{offset}")
         self.behind = self._tail.behind or bool(self._later)
@@ -238,7 +238,7 @@ class Rollout:
             if path.endswith(f"{base.thread_id}.jsonl") and path != self.path:
                 kept = Rollout(self.home, self.thread_id, path, base.end_byte_offset)
                 for offset, line in kept._tail.read():
-                    with suppress(ValueError):
+                    with suppress(ValueError, RecursionError):
                         if offset < base.end_byte_offset:
                             kept._take(line, "")
                 return kept.turn == "interrupted"

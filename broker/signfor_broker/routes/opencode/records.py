@@ -27,6 +27,7 @@ _MODEL_OUTPUT = {"text", "reasoning", "tool"}
 class _Prompt:
     row_id: str
     created: int
+    position: int
     reported: set[Seen]
 
 
@@ -39,6 +40,8 @@ class _Conversation:
         self._since = since
         self._settled: set[str] = set()
         self._last_answer = 0
+        self._positions: dict[str, int] = {}
+        """The order in which rows were stored, which their times do not keep when the clock is set back."""
         self._found: list[Observation] = []
         self.prompts: dict[str, _Prompt] = {}
         self.behind = False
@@ -48,10 +51,12 @@ class _Conversation:
     def read(self, database: sqlite3.Connection, watched: Collection[str], found: list[Observation]) -> None:
         self._found = found
         self._drop_removed(database, watched)
-        query = (
-            "SELECT time_created, id FROM message WHERE session_id = ? AND time_created >= ? ORDER BY 1, 2"
-        )
-        rows = database.execute(query, [self._session_id, self._since]).fetchall()
+        now = clock.now()
+        self._since = min(self._since, now - SLACK)
+        query = "SELECT time_created, id, rowid FROM message WHERE session_id = ? AND time_created >= ?"
+        stored = sorted(database.execute(query, [self._session_id, self._since]))
+        rows = [(created, row_id) for created, row_id, _ in stored]
+        self._positions = {row_id: position for _, row_id, position in stored}
         unsettled = [(created, row_id) for created, row_id in rows if row_id not in self._settled]
         self.behind, self.not_understood, settled = False, "", 0
         for created, row_id in unsettled:
@@ -59,12 +64,12 @@ class _Conversation:
                 self.behind = True
                 break
             # A crash leaves a row unfinished for ever.
-            if self._take(database, row_id, created) or created < self._last_answer - SLACK:
+            if self._take(database, row_id, created) or created < min(self._last_answer, now) - SLACK:
                 self._settled.add(row_id)
                 settled += 1
         if rows:
             open_rows = [created for created, row_id in unsettled if row_id not in self._settled]
-            self._since = max(self._since, min([rows[-1][0] - SLACK, *open_rows]))
+            self._since = max(self._since, min([rows[-1][0] - SLACK, now - SLACK, *open_rows]))
             self._settled &= {row_id for created, row_id in rows if created >= self._since}
 
     def _drop_removed(self, database: sqlite3.Connection, watched: Collection[str]) -> None:
@@ -95,14 +100,16 @@ class _Conversation:
         if not text and tables.opens_with_envelope(database, row_id):
             self.not_understood = row_id
         for message_id in ids_in(text):
-            self.prompts.setdefault(message_id, _Prompt(row_id, created, set()))
+            self.prompts.setdefault(message_id, _Prompt(row_id, created, self._positions[row_id], set()))
             self._report(message_id, Seen.QUEUED, row_id)
         # Its parts are stored after it.
         return bool(text) or any(part.type == "compaction" for part in parts)
 
     def _take_answer(self, database: sqlite3.Connection, row_id: str, row: tables.Row) -> bool:
         waiting = {
-            key: prompt for key, prompt in self.prompts.items() if Seen.ANSWERED not in prompt.reported
+            key: prompt
+            for key, prompt in self.prompts.items()
+            if Seen.ANSWERED not in prompt.reported and prompt.position < self._positions[row_id]
         }
         parent_created = tables.created(database, row.parent) if waiting else None
         if parent_created is not None:
