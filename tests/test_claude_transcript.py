@@ -55,7 +55,8 @@ def delivery(mark, parent=None):
 
 
 def answer(parent, **fields):
-    return {"type": "assistant", "uuid": f"after {parent}", "parentUuid": parent} | fields
+    message = {"content": []} | fields.pop("message", {})
+    return {"type": "assistant", "uuid": f"after {parent}", "parentUuid": parent, "message": message} | fields
 
 
 BLOCKED = sample("inbox_blocked_by_hook")[-1]

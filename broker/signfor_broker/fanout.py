@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from signfor.errors import SignforError, bad_input
+from signfor.errors import SignforError, bad_input, overloaded
 from signfor.goals import ASK_WAIT, MET, NOT_DELIVERED, ONE_OFF
 from signfor.ids import new_id
 from signfor.wire import (
@@ -34,6 +34,9 @@ from signfor_broker.store.rows import json_list
 from signfor_broker.store.transaction import Tx
 from signfor_broker.waiting import Waiting, decided
 
+MOST_GATHERED = 20_000
+"""Requests that all gathers together may hold."""
+
 
 class Fanout:
     def __init__(
@@ -44,6 +47,7 @@ class Fanout:
         self._sending = sending
         self._waiting = waiting
         self._receipts = receipts
+        self._gathering = 0
 
     async def broadcast(self, request: BroadcastRequest, actor: Actor, query: WaitQuery) -> Broadcast:
         template = request.message
@@ -155,6 +159,10 @@ class Fanout:
             else:
                 message = self._store.find(given)
                 asked[message.id] = message
+            if len(asked) > MOST_GATHERED:
+                raise bad_input(f"A gather takes {MOST_GATHERED} requests at most.", "Split it.", "too_large")
+            if len(asked) + self._gathering > MOST_GATHERED:
+                raise overloaded(f"With this one, gathers would hold over {MOST_GATHERED} requests.")
         asked = {latest.id: latest for latest in map(self._latest_copy, asked.values())}
         for message in asked.values():
             require_party(self._store, actor, message)
@@ -172,9 +180,15 @@ class Fanout:
             enough = sum(message.has(Seen.REPLIED) for message in messages) >= quorum
             return enough or all(decided(message, "replied") for message in messages)
 
-        answers, silent = [], []
-        for message in await self._waiting.until(list(asked.values()), done, wait):
-            if reply := self._receipts.answer(message):
+        self._gathering += len(asked)
+        try:
+            waited_for = await self._waiting.until(list(asked.values()), done, wait)
+        finally:
+            self._gathering -= len(asked)
+        answers, silent, room = [], [], BODY_BUDGET
+        for message in waited_for:
+            if reply := self._receipts.answer(message, with_body=room > 0):
+                room -= len(reply.body or "")
                 answers.append(Answer(self._receipts.of(message), reply))
             else:
                 silent.append(Silence(self._receipts.of(message), self._why_silent(message)))

@@ -85,12 +85,19 @@ class Receipts:
     def with_body(self, message: Message, reader: Actor | None = None) -> Receipt:
         return self.with_bodies([message], reader)[0]
 
-    def answer(self, message: Message) -> Receipt | None:
+    def answer(self, message: Message, *, with_body: bool = True) -> Receipt | None:
         """The addressee's first reply."""
         noted = message.last(Seen.REPLIED)
         reply = noted and self._rows.get(noted.locator)
         # Another host's evidence could cite any message.
-        return self.with_body(reply) if reply and reply.in_reply_to == message.id else None
+        if not reply or reply.in_reply_to != message.id:
+            return None
+        if with_body:
+            return self.with_body(reply)
+        receipt = self.of(reply)
+        receipt.report = reply.details.report
+        receipt.warning = f"The answers are too long to show at once. Use `signfor read {reply.id}`."
+        return receipt
 
     def _attention(self, message: Message, reason: str) -> Attention:
         action = next_action(reason, message.id, message.recipient, message.route, message.waiting_for)

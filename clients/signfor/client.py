@@ -308,7 +308,7 @@ class AsyncClient:
 async def ack_answers(client: AsyncClient, replies: Iterable[Receipt | None]) -> None:
     """An answer that its addressee has in hand need not wait in the mailbox. `status` still gives it."""
     with suppress(SignforError):
-        await client.ack(*(reply.message_id for reply in replies if reply and reply.route == "mailbox"))
+        await client.ack(*(r.message_id for r in replies if r and r.route == "mailbox" and r.body))
 
 
 def _path(message_id: Id) -> str:

@@ -107,22 +107,18 @@ class Location:
 
     def target(self, path: str, query: Mapping[str, object] | None = None) -> str:
         given = {
-            key: str(value).lower() if isinstance(value, bool) else value
+            key: str(value).lower() if isinstance(value, bool) else _text(str(value))
             for key, value in (query or {}).items()
             if value is not None
         }
-        return f"{self.prefix}{path}?{urlencode(given, quote_via=_quoted)}" if given else self.prefix + path
+        return f"{self.prefix}{path}?{urlencode(given)}" if given else self.prefix + path
 
 
 def segment(text: str) -> str:
     """Keep a name or id inside its own part of a path."""
     if text in ("", ".", ".."):
         raise bad_input(f"{text!r} is not a name or an id.", "Give one.")
-    return _quoted(text)
-
-
-def _quoted(text: str | bytes, *_: str) -> str:
-    return quote(_text(text) if isinstance(text, str) else text, safe="")
+    return quote(_text(text), safe="")
 
 
 def _text(argument: str) -> str:

@@ -25,4 +25,5 @@ def run_guide(args: Namespace) -> int:
 
 def _lines(result: Any) -> list[str]:
     rules = [line for rule in result["rules"] or () for line in ("", *rule_lines(rule))]
-    return [result["guide"].rstrip(), *(["", "## Rules approved for this rig", *rules] if rules else [])]
+    guide = result["guide"].rstrip().split("\n")
+    return [*guide, *(["", "## Rules approved for this rig", *rules] if rules else [])]

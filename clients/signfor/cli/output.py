@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 
 from signfor.goals import default_goal, outcome
@@ -21,7 +22,8 @@ def show(args: Namespace, answer: Any, as_text: Callable[[Any], Iterable[str]]) 
     if args.json:
         print(json.dumps(answer, indent=2))
     else:
-        print(inert("\n".join(as_text(answer))))
+        # Only `labelled` may go on in further, indented lines. Any other line break is in a user's text.
+        print(inert("\n".join(re.sub("\n(?!    )", "\u240a", line) for line in as_text(answer))))
     # What follows, such as an ack, must not happen for output that never left.
     sys.stdout.flush()
 

@@ -18,7 +18,7 @@ def run_capture(args: Namespace) -> int:
     show(
         args,
         capture,
-        lambda c: [c["screen"], "", f"Pane: {c['to']} ({c['address']})", f"State: {c['state']}"],
+        lambda c: [*c["screen"].split("\n"), "", f"Pane: {c['to']} ({c['address']})", f"State: {c['state']}"],
     )
     return 0
 

@@ -170,8 +170,8 @@ def _with_answer(receipt: Any) -> list[str]:
 
 
 def _ack_printed(broker: Broker, replies: list[Any]) -> None:
-    """An answer that was printed for its addressee need not wait in the mailbox. Others' mail is left alone."""
-    if ids := [reply["message_id"] for reply in replies if reply["route"] == "mailbox"]:
+    """An answer that was printed for its addressee need not wait in the mailbox. Others' mail stays."""
+    if ids := [reply["message_id"] for reply in replies if reply["route"] == "mailbox" and "body" in reply]:
         with contextlib.suppress(SignforError):
             broker.call("POST", "/v1/inbox/-/ack", {"message_ids": ids})
 

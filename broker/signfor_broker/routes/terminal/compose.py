@@ -42,8 +42,8 @@ def _with_inert_addresses(profile: Profile, message: Message) -> Message:
     def escaped(found: re.Match[str]) -> str:
         return r"\@" if found[0] == "@" else quote(found[0], safe="")
 
-    return replace(
-        message,
-        sender=profile.hazard.sub(escaped, message.sender),
-        reply_to=profile.hazard.sub(escaped, message.reply_to),
-    )
+    def harmless(address: str) -> str:
+        # The envelope puts a comma after it, which would make a mention of a final @.
+        return profile.hazard.sub(escaped, f"{address},")[:-1]
+
+    return replace(message, sender=harmless(message.sender), reply_to=harmless(message.reply_to))

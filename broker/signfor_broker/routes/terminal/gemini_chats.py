@@ -41,8 +41,8 @@ class Chat:
                 lines = [
                     row
                     for part in parts
-                    if isinstance(part, dict)
-                    for row in str(part.get("text")).split("\n")
+                    if isinstance(part, dict) and isinstance(part.get("text"), str)
+                    for row in part["text"].split("\n")
                 ]
                 if ids := [found for row in lines if row.startswith("[") for found in ids_in(row)]:
                     self._unanswered[key] = at, ids
