@@ -25,6 +25,12 @@ def test_an_assistant_record_without_an_answer_is_an_unknown_format():
         Transcript().read(as_lines({"type": "assistant", "uuid": "2", "parentUuid": "1"}), "")
 
 
+def test_an_id_that_no_message_can_have_never_reaches_the_store():
+    record = {"type": "user", "uuid": "2", "parentUuid": "1", "message": {"content": "hi"}}
+    assert Transcript().read(as_lines(record | {"origin": {"msg_id": OURS}}), "")
+    assert Transcript().read(as_lines(record | {"origin": {"msg_id": "\ud83d"}}), "") == []
+
+
 def test_a_header_in_something_other_than_a_prompts_text_proves_nothing():
     record = {"type": "user", "id": "1", "timestamp": "t", "content": [{"text": [header(OURS)]}]}
     assert Chat().read(as_lines(record), "") == []
@@ -44,6 +50,7 @@ def test_a_deeply_nested_line_does_not_hide_the_proof_after_it():
         "lead|done|[signfor🙂end]",
         "lead|[\u00adsignfor body]|hello",
         "lead@|done|hello",
+        "lead\u200b\u200d|done|hello",
     ],
 )
 def test_what_a_screen_would_show_as_a_marker_or_a_mention_is_made_inert(given):

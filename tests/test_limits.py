@@ -190,8 +190,8 @@ def test_uploads_that_stall_give_way_to_one_that_moves(team):
 
 
 def test_a_transfer_that_stalls_is_ended_even_when_it_is_in_nobodys_way(bare_rig):
-    impatient = "from signfor_broker import __main__, api; api.transfers.STALLED = 1; raise SystemExit(__main__.main({}))"
-    rig = bare_rig.start(command=(sys.executable, "-c", impatient))
+    impatient = "from signfor_broker import __main__ as m, api; api.transfers.STALLED = 1; m.main({})"
+    rig = bare_rig.start(command=(need("prlimit"), f"--data={MEMORY_CAP}", sys.executable, "-c", impatient))
     rig.register("qa")
     fill(rig, "qa", 4)
     unread = begin(rig, "GET", "/v1/inbox/qa").getresponse()

@@ -1,4 +1,4 @@
-"""HTTP/1.1 to the broker. Requests can be pipelined, which keeps them in order while several are under way."""
+"""HTTP/1.1 to the broker. Requests can be pipelined, which keeps their order while several are under way."""
 
 import asyncio
 import select

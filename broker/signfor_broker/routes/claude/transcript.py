@@ -185,7 +185,7 @@ class Transcript:
         match origin:
             case {"kind": "human"} if self.typed:
                 ids = frozenset(ids_in(text))
-            case {"msg_id": str(message_id)} if not self.typed:
+            case {"msg_id": str(message_id)} if not self.typed and re.fullmatch(ID_PATTERN, message_id):
                 ids = frozenset([message_id])
         self._link(record, ids)
         if not (self.typed or ids or record.get("isCompactSummary")) and _is_delivery(origin, text):

@@ -44,6 +44,12 @@ def _with_inert_addresses(profile: Profile, message: Message) -> Message:
 
     def harmless(address: str) -> str:
         # The envelope puts a comma after it, which would make a mention of a final @.
-        return profile.hazard.sub(escaped, f"{address},")[:-1]
+        text = f"{address},"
+        # An escape can make a hazard of its neighbour, such as a joiner that now follows a letter.
+        for _ in address:
+            text, count = profile.hazard.subn(escaped, text)
+            if not count:
+                break
+        return text[:-1]
 
     return replace(message, sender=harmless(message.sender), reply_to=harmless(message.reply_to))
