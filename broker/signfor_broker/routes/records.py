@@ -86,7 +86,7 @@ def snapshot(path: str) -> Iterator[sqlite3.Connection]:
         # Only SQLite's own messages are safe to show: Python's can quote a column's text.
         why = error if getattr(error, "sqlite_errorcode", None) else "a value is not UTF-8"
         raise Unreadable(f"{os.path.basename(path)} cannot be read: {why}", path) from error
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise Unreadable(f"{os.path.basename(path)} has a row in an unknown format", path) from error
 
 

@@ -90,7 +90,7 @@ class _Conversation:
                 return self._take_prompt(database, row_id, created)
             self._last_answer = max(self._last_answer, created)
             return self._take_answer(database, row_id, row)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             self.not_understood = row_id
             return False
 
