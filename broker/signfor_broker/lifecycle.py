@@ -82,6 +82,11 @@ def awaits_reply(message: Message) -> bool:
 def settle(message: Message, now: int, config: Config, set_back: int = 0) -> None:
     """Derive the columns that say who has work to do for this message, and when. See `Tx.set_back`."""
     state = verdict(message.facts)
+    if state.final and not state.reason and not message.options and not message.deadline:
+        # The usual end, reached without the work below.
+        message.stage = message.due = 0
+        message.attention = message.waiting_for = ""
+        return
     if message.has(Seen.DISMISSED):
         dismissal = message.last(Seen.DISMISSED)
         if state.reason and dismissal and dismissal.data != {"reason": state.reason}:

@@ -15,6 +15,7 @@ from signfor_broker.wakeup import Wakeup
 log = structlog.get_logger()
 
 _LOOK_TIMEOUT = 30
+_LOOKS_TO_SLACKEN, _MOST_SLACK = 5, 3
 
 
 def _unreadable(watched: list[Message], error: Unreadable) -> list[Observation]:
@@ -47,6 +48,7 @@ class Watcher:
             await self._watch()
 
     async def _watch(self) -> None:
+        quiet_looks = 0
         with self._files.watch(self._wakeup) as watch:
             while True:
                 if self.watched:
@@ -61,9 +63,12 @@ class Watcher:
                     first_end = min(
                         (m.deadline for m in self.watched.values() if m.deadline), default=1 << 62
                     )
-                    await self._wakeup.wait(
-                        min(self._receiver.look_interval, (first_end - clock.now()) / 1000)
-                    )
+                    pause = self._receiver.look_interval
+                    if pause >= Receiver.look_interval:
+                        # Records wake it at once. What only a look shows, such as an exit, can wait a little.
+                        pause *= min(1 + quiet_looks / _LOOKS_TO_SLACKEN, _MOST_SLACK)
+                    pause = min(pause, (first_end - clock.now()) / 1000)
+                    quiet_looks = 0 if await self._wakeup.wait(pause) else quiet_looks + 1
 
     async def _look(self) -> None:
         watched = [self.watched[seq] for seq in sorted(self.watched)]

@@ -13,7 +13,8 @@ from signfor.wire import MAX_BATCH, BatchResult, Receipt
 
 _UNDER_WAY = 2
 """With two batches under way, the broker stores one while we prepare the next."""
-_WORTH_SPLITTING = 24
+_WORTH_A_REQUEST = 128
+"""A request costs as much as some dozens of messages, so fewer wait for the next one."""
 _MOST_BYTES = 2 << 20
 
 _Send = tuple[bytes, asyncio.Future[Receipt], str]
@@ -46,6 +47,8 @@ class Batcher:
 
     def _flush(self) -> None:
         while self._queue and self._under_way < _UNDER_WAY and not self._connecting:
+            if self._under_way and len(self._queue) < _WORTH_A_REQUEST:
+                return
             if not (self._connection and self._connection.usable()):
                 self._connecting = self._loop.create_task(self._connect())
                 return
@@ -57,7 +60,7 @@ class Batcher:
 
     def _take(self) -> list[_Send]:
         count = len(self._queue)
-        if not self._under_way and count >= _WORTH_SPLITTING:
+        if not self._under_way and count >= 2 * _WORTH_A_REQUEST:
             count = (count + 1) // 2
         count = min(count, MAX_BATCH)
         while count > 1 and sum([len(request) for request, _, _ in self._queue[:count]]) > _MOST_BYTES:

@@ -11,6 +11,7 @@ import uvloop
 
 from tests.bench.measure import against, heading, median_ms, ms, row, settle, share_of_a_core, text
 from tests.support import Rig, eventually
+from tests.support.browser import chromium
 
 PEERS = [f"peer{n}" for n in range(200)]
 SIZES = 100_000, 1_000_000, 5_000_000
@@ -75,6 +76,25 @@ def query_times(rig, sample):
         }
 
 
+def page_times(rig, sample):
+    """In Chromium, until what was asked for is on the screen."""
+    ids = iter(random.sample(sample, 20))
+    with chromium() as browser:
+        page = browser.new_page()
+
+        def load():
+            page.goto(rig.cli("ui", "--json").json["url"]) if page.url == "about:blank" else page.reload()
+            page.locator("[data-id]").first.wait_for()
+
+        def open_message():
+            page.get_by_role("searchbox").fill(message_id := next(ids))
+            page.keyboard.press("Enter")
+            page.locator("#detail", has_text=message_id).get_by_label("Timeline").wait_for()
+            page.keyboard.press("Escape")
+
+        return {"The page: load": median_ms(load, 5), "The page: a message by id": median_ms(open_message, 9)}
+
+
 def run():
     results, sample, stored = [], [], 0
     with Rig() as rig:
@@ -82,7 +102,7 @@ def run():
         for size in SIZES:
             sample += grow(rig, size - stored, size)
             stored = size
-            results.append(query_times(rig, sample))
+            results.append(query_times(rig, sample) | page_times(rig, sample))
             if size == 1_000_000:
                 idle = share_of_a_core(rig.broker.pid, 20)
         memory = psutil.Process(rig.broker.pid).memory_info().rss
@@ -92,9 +112,7 @@ def run():
         restart = time.perf_counter() - started
         disk = (rig.signfor_home / "signfor.db").stat().st_size
 
-    heading(
-        "A growing store", "Query over HTTP", *(f"{size:,} messages" for size in SIZES), "Largest ÷ smallest"
-    )
+    heading("A growing store", "Query", *(f"{size:,} messages" for size in SIZES), "Largest ÷ smallest")
     for number, name in enumerate(results[0]):
         times = [result[name] for result in results]
         growth = times[-1] / times[0]

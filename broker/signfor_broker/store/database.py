@@ -172,7 +172,7 @@ class Store(Rows):
             raise sqlite3.OperationalError("its files were deleted or replaced under the running broker")
         while True:
             await self._begin()
-            tx = Tx(self._writer, self.config, clock.now(), self._last_seq)
+            tx = Tx(self._writer, self.config, clock.now(), self._last_seq, self.recent)
             try:
                 self.clock_jumps.allow_for(tx)
                 spoiler = self._run(jobs, tx)
@@ -189,6 +189,7 @@ class Store(Rows):
             jobs = [job for job in jobs if job is not spoiler]
         self._last_seq = tx.last_seq
         if commit.added or commit.changed:
+            self.recent.update(commit.added, tx.new_bodies, [message for message, _ in commit.changed])
             self.backlog.update(commit.joined, commit.left)
             for listener in self.listeners:
                 try:

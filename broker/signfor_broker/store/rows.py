@@ -9,6 +9,7 @@ import msgspec
 
 from signfor.errors import SignforError, bad_input
 from signfor_broker.message import Message, Stage
+from signfor_broker.store.recent import Recent
 
 COLUMNS = ", ".join(Message.__struct_fields__)
 UNSETTLED = "INDEXED BY unsettled WHERE stage > 0 AND route != 'mailbox'"
@@ -21,8 +22,9 @@ def json_list(values: Sequence[Any]) -> str:
 
 
 class Rows:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, recent: Recent | None = None) -> None:
         self.db = db
+        self.recent = recent or Recent()
 
     def select(self, clause: str, *params: Any) -> list[Message]:
         return [Message(*row) for row in self.db.execute(f"SELECT {COLUMNS} FROM messages {clause}", params)]
@@ -84,10 +86,12 @@ class Rows:
 
     def bodies(self, messages: Sequence[Message], budget: int) -> list[str | None]:
         """The bodies of the first messages, as many as fit about `budget` characters, and at least one."""
+        seqs = [message.seq for message in messages]
+        if (at_hand := self.recent.bodies(seqs)) and sum(map(len, at_hand)) < budget:
+            return [*at_hand]
         bodies: list[str | None] = []
         rows = self.db.execute(
-            "SELECT body FROM json_each(?) LEFT JOIN bodies ON seq = value",
-            (json_list([message.seq for message in messages]),),
+            "SELECT body FROM json_each(?) LEFT JOIN bodies ON seq = value", (json_list(seqs),)
         )
         for (body,) in rows:
             bodies.append(body)

@@ -8,29 +8,36 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from signfor_broker import lifecycle
 from signfor_broker.config import Config
 from signfor_broker.message import MAILBOX, Message, Note, Stage
 from signfor_broker.rules import Seen, verdict
+from signfor_broker.store.recent import Recent
 from signfor_broker.store.rows import Rows, json_list
 
-_MUTABLE = "facts", "stage", "deadline", "due", "attention", "waiting_for", "options", "trail"
-_UPDATE = f"UPDATE messages SET {', '.join(f'{column} = ?' for column in _MUTABLE)} WHERE seq = ?"
-_update_row = attrgetter(*_MUTABLE, "seq")
+_STATE = "facts", "stage", "deadline", "due", "attention", "waiting_for", "options"
+# Evidence is only ever appended.
+_UPDATE = (
+    f"UPDATE messages SET {', '.join(f'{column} = ?' for column in _STATE)}, trail = trail || ?"
+    " WHERE seq IN (SELECT value FROM json_each(?))"
+)
+_state = attrgetter(*_STATE)
 _event = attrgetter("seq", "facts")
 _QUEUED = int(Stage.QUEUED)
 
 
-class Before(NamedTuple):
+class Before(Struct, gc=False):
     receiver: str
     stage: int
     attention: str
     facts: int
+    trail: str
 
 
-_NEW = Before("", 0, "", 0)
+_NEW = Before("", 0, "", 0, "")
 
 
 class Commit(NamedTuple):
@@ -46,8 +53,10 @@ class Commit(NamedTuple):
 class Tx(Rows):
     """Reads by id see this transaction's own changes; `select` sees them only on the rows that it returns."""
 
-    def __init__(self, db: sqlite3.Connection, config: Config, now: int, last_seq: int) -> None:
-        super().__init__(db)
+    def __init__(
+        self, db: sqlite3.Connection, config: Config, now: int, last_seq: int, recent: Recent | None = None
+    ) -> None:
+        super().__init__(db, recent)
         self.config = config
         self.now = now
         self.last_seq = last_seq
@@ -57,13 +66,15 @@ class Tx(Rows):
         """Run, last first, on rollback, for memory that a job changed together with the store."""
         self.clock_jumps: Sequence[tuple[int, int]] = ()
         self.added: list[Message] = []
-        self._bodies: list[str] = []
+        self.new_bodies: list[str] = []
         self._first_new = last_seq + 1
         self._known: dict[str, Message] = {}
         self._changed: dict[int, tuple[Message, Before]] = {}
 
     def execute(self, sql: str, *params: Any) -> sqlite3.Cursor:
         self.writes += 1
+        if "messages" in sql or "bodies" in sql:
+            self.recent.clear()  # It follows only what `flush` writes.
         return self.db.execute(sql, params)
 
     def set_back(self, message: Message) -> int:
@@ -80,8 +91,17 @@ class Tx(Rows):
         self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
 
     def select(self, clause: str, *params: Any) -> list[Message]:
+        return self._in_hand(super().select(clause, *params))
+
+    def _in_hand(self, messages: list[Message]) -> list[Message]:
         remember = self._known.setdefault
-        return [remember(message.id, message) for message in super().select(clause, *params)]
+        return [remember(message.id, message) for message in messages]
+
+    def by_seq(self, seqs: Sequence[int]) -> list[Message]:
+        return self._in_hand(self.recent.by_seq(sorted(seqs)) or []) or super().by_seq(seqs)
+
+    def find_many(self, ids_or_prefixes: Sequence[str]) -> list[Message]:
+        return self._in_hand(self.recent.by_id(ids_or_prefixes) or []) or super().find_many(ids_or_prefixes)
 
     def get(self, message_id: str) -> Message | None:
         return self._known.get(message_id) or super().get(message_id)
@@ -96,20 +116,20 @@ class Tx(Rows):
 
     def body(self, message: Message) -> str | None:
         new = message.seq - self._first_new
-        return self._bodies[new] if new >= 0 else super().body(message)
+        return self.new_bodies[new] if new >= 0 else super().body(message)
 
     def add(self, message: Message, body: str) -> None:
         self.writes += 1
         message.seq = self.last_seq = self.last_seq + 1
         self._known[message.id] = message
         self.added.append(message)
-        self._bodies.append(body)
+        self.new_bodies.append(body)
 
     def edit(self, message: Message) -> None:
         """Call before changing a message. Its derived columns are settled at the end of the transaction."""
         self.writes += 1
         if message.seq not in self._changed:
-            before = Before(message.receiver, message.stage, message.attention, message.facts)
+            before = Before(message.receiver, message.stage, message.attention, message.facts, message.trail)
             self._changed[message.seq] = message, before
 
     def note(self, message: Message, *notes: Note) -> None:
@@ -139,8 +159,8 @@ class Tx(Rows):
         self._insert(
             "messages", len(Message.__struct_fields__), list(chain.from_iterable(map(astuple, added)))
         )
-        self._insert("bodies", 2, list(chain.from_iterable(enumerate(self._bodies, self._first_new))))
-        self.db.executemany(_UPDATE, map(_update_row, updated))
+        self._insert("bodies", 2, list(chain.from_iterable(enumerate(self.new_bodies, self._first_new))))
+        self._update(changed)
         events = [*map(_event, added), *map(_event, updated)]
         self.db.execute(
             "INSERT INTO events VALUES (coalesce((SELECT max(id) FROM events), 0) + ?, ?, ?)",
@@ -172,6 +192,14 @@ class Tx(Rows):
         if notable:
             self._summarise(notable)
         return commit
+
+    def _update(self, changed: list[tuple[Message, Before]]) -> None:
+        """Messages that changed alike, as those of one ack do, share a statement."""
+        alike: dict[tuple[tuple[Any, ...], str], list[int]] = defaultdict(list)
+        for message, before in changed:
+            alike[_state(message), message.trail[len(before.trail) :]].append(message.seq)
+        for (state, evidence), seqs in alike.items():
+            self.db.execute(_UPDATE, (*state, evidence, json_list(seqs)))
 
     def _insert(self, table: str, width: int, values: list[Any]) -> None:
         """Insert many rows a statement, in powers of two so that only a few statements are ever prepared."""

@@ -1,0 +1,66 @@
+"""The newest messages, as committed. Mail is mostly fetched and acked soon after it is stored,
+and reading its row back each time would cost more than storing it did.
+"""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+from signfor_broker.message import Message
+
+_MOST_MESSAGES = 8192
+_MOST_TEXT = 6 << 20
+_options = attrgetter("options")
+
+
+class Recent:
+    """It gives out copies, since a transaction changes what it gets and may be rolled back."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._first = 0
+        self._messages: list[Message] = []
+        self._bodies: list[str] = []
+        self._text = 0
+        self._fetched: dict[str, int] = {}
+        """The ids of those asked for by seq, which is what an inbox does before their ack."""
+
+    def update(self, added: Sequence[Message], bodies: Sequence[str], changed: Iterable[Message]) -> None:
+        for message in changed:
+            if self._messages and message.seq >= self._first:
+                self._messages[message.seq - self._first] = message
+        if not added:
+            return
+        if not self._messages:
+            self._first = added[0].seq
+        self._messages += added
+        self._bodies += bodies
+        self._text += sum(map(len, bodies)) + sum(map(len, map(_options, added)))
+        while len(self._messages) > _MOST_MESSAGES or self._text > _MOST_TEXT:
+            self._forget_older_half()
+
+    def _forget_older_half(self) -> None:
+        half = (len(self._messages) + 1) // 2
+        del self._messages[:half], self._bodies[:half]
+        self._first += half
+        self._text = sum(map(len, self._bodies)) + sum(map(len, map(_options, self._messages)))
+        self._fetched = {id: seq for id, seq in self._fetched.items() if seq >= self._first}
+
+    def _holds(self, seqs: Sequence[int]) -> bool:
+        return bool(seqs) and self._first <= min(seqs) and max(seqs) < self._first + len(self._messages)
+
+    def by_seq(self, seqs: Sequence[int]) -> list[Message] | None:
+        if not self._holds(seqs):
+            return None
+        first, messages = self._first, self._messages
+        found: list[Message] = [messages[seq - first].__copy__() for seq in seqs]  # type: ignore[attr-defined]
+        self._fetched.update({message.id: message.seq for message in found})
+        return found
+
+    def by_id(self, message_ids: Sequence[str]) -> list[Message] | None:
+        return self.by_seq([self._fetched.get(id, -1) for id in message_ids])
+
+    def bodies(self, seqs: Sequence[int]) -> list[str] | None:
+        first, bodies = self._first, self._bodies
+        return [bodies[seq - first] for seq in seqs] if self._holds(seqs) else None
