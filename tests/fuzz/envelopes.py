@@ -54,7 +54,8 @@ def _check(data):
         by_pointer = needs_pointer(profile, message, body, reads_lines=False)
         typed = "".join(compose(profile, message, None if by_pointer else body))
         _check_markers(typed)
-        assert not profile.hazard.search(typed), f"{profile.title} would act on what is typed"
+        in_lines = typed.replace(profile.line_break, "\n")
+        assert not profile.hazard.search(in_lines), f"{profile.title} would act on what is typed"
     return True
 
 

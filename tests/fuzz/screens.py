@@ -35,9 +35,11 @@ def _screen_seeds():
 
 
 def _check_screen(data):
-    width, x, y, visible, reads_lines = data[:5].ljust(5, b"\0")
+    width, x, y, visible, mode = data[:5].ljust(5, b"\0")
     capture = data[5:].decode(errors="replace")
-    screen = Screen(capture, max(width, 1), min(x, width), y, bool(visible & 1), "", bool(reads_lines & 1))
+    screen = Screen(
+        capture, max(width, 1), min(x, width), y, bool(visible & 1), "", bool(mode & 1), bool(mode & 2)
+    )
     shown, alone = squashed("".join(screen.rows)), False
     for profile in PROFILES:
         reading, where = profile.read(screen), place(profile, screen)
