@@ -1,6 +1,7 @@
 """The statuses are a pure function of the evidence."""
 
 import re
+from functools import reduce
 from itertools import permutations
 from typing import get_args
 
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from signfor.wire import Delivery, Effect, Transport
-from signfor_broker.rules import ENDS, Seen, bits, facts_of, verdict, with_fact
+from signfor_broker.rules import ENDS, Seen, bits, verdict, with_fact
 from signfor_broker.wording import ATTENTION, EVIDENCE
 from tests.support import REPO
 
@@ -20,7 +21,7 @@ quick = settings(max_examples=500, derandomize=True, deadline=None)
 
 
 def after(*kinds):
-    return verdict(facts_of(enumerate(kinds)))
+    return verdict(reduce(with_fact, kinds, 0))
 
 
 CASES = [
@@ -87,13 +88,10 @@ def test_receiver_evidence_means_the_same_in_any_order():
 
 @quick
 @given(histories, st.randoms())
-def test_dated_evidence_gives_the_stored_facts_whatever_order_it_arrives_in(history, random):
-    stored = 0
-    for kind in history:
-        stored = with_fact(stored, kind)
-    dated = list(enumerate(history)) * 2
-    random.shuffle(dated)
-    assert facts_of(dated) == stored
+def test_lasting_evidence_gives_the_same_verdict_in_any_order_and_when_repeated(history, random):
+    reversible = reduce(int.__or__, ENDS.values(), bits(*ENDS)) & ~bits(S.ENQUEUED, S.QUEUED, S.IN_HISTORY)
+    lasting = [kind for kind in history if not reversible >> kind & 1]
+    assert after(*random.sample(lasting * 2, 2 * len(lasting))) == after(*lasting)
 
 
 @quick

@@ -100,7 +100,14 @@ class Receipts:
         return receipt
 
     def _attention(self, message: Message, reason: str) -> Attention:
-        action = next_action(reason, message.id, message.recipient, message.route, message.waiting_for)
+        action = next_action(
+            reason,
+            message.id,
+            message.recipient,
+            message.route,
+            message.waiting_for,
+            enter_unspent=not message.has(Seen.REMEDY_INTENDED),
+        )
         return Attention(reason, ATTENTION[reason][0], action, self.advise(message))
 
 

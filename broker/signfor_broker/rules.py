@@ -1,6 +1,5 @@
 """What the evidence means. No I/O and no clock: routes report what they saw, and this decides."""
 
-from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -109,14 +108,6 @@ ENDS = {
 
 def with_fact(facts: int, kind: Seen) -> int:
     return facts & ~ENDS.get(kind, 0) | 1 << kind
-
-
-def facts_of(evidence: Iterable[tuple[int, Seen]]) -> int:
-    """Reduce (time, kind) pairs to facts, whatever order they come in."""
-    facts = 0
-    for _, kind in sorted(evidence):
-        facts = with_fact(facts, kind)
-    return facts
 
 
 class Verdict(NamedTuple):

@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from signfor.cli.broker import Broker, given, message_path
+from signfor.cli.files import read_text
 from signfor.cli.options import add_duration, add_id, add_paging
-from signfor.cli.output import more, print_error, show, table
+from signfor.cli.output import more, print_error, quoted, show, table
 from signfor.errors import SignforError, bad_input
 from signfor.locate import segment
-from signfor.text import inert, labelled, one_line
+from signfor.text import labelled, one_line
 
 _FILTERS = {
     "provider": "claude, codex, opencode, tmux, mailbox or link",
@@ -39,7 +40,6 @@ _SET_BY_AGENTS = (
 )  # fmt: skip
 _SCAN_TIME = 300
 """Seconds that the broker may take over a pass through all its messages."""
-_MOST_READ = 1 << 20
 
 
 def _read(path: str, **query: Any) -> Any:
@@ -95,12 +95,8 @@ def _episode_lines(episodes: list[Any]) -> list[str]:
                 labelled(f"  {key} ({by})", outcome[key]) for key in ("result", "correction") if outcome[key]
             ]
         if episode["body"] is not None:
-            lines += _quoted(episode["body"])
+            lines += quoted(episode["body"])
     return lines
-
-
-def _quoted(text: str) -> list[str]:
-    return [f"  | {line}" for line in inert(text).removesuffix("\n").split("\n")]
 
 
 def _summary_lines(summary: Any) -> list[str]:
@@ -157,7 +153,7 @@ def run_rules(args: Namespace) -> int:
     if args.action == "list":
         show(args, _read("/v1/rules", **options), _list_lines)
     elif args.action == "propose":
-        show(args, _signed(args, "/v1/rules", toml=_rule_file(args.subject)), rule_lines)
+        show(args, _signed(args, "/v1/rules", toml=read_text(args.subject)), rule_lines)
     elif args.action == "show":
         show(args, _read(f"/v1/rules/{segment(args.subject)}"), _report_lines)
     else:
@@ -167,20 +163,6 @@ def run_rules(args: Namespace) -> int:
             print_error(refusal := SignforError(**answer["refusal"]), as_json=False)
             return refusal.exit_code
     return 0
-
-
-def _rule_file(path: str) -> str:
-    try:
-        with open(0 if path == "-" else path, encoding="utf-8-sig") as file:
-            text = file.read(_MOST_READ)
-    except UnicodeError:
-        text = "\0"
-    except OSError as error:
-        raise bad_input(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
-    # UTF-16 without a mark decodes, with a NUL after each letter.
-    if "\0" in text:
-        raise bad_input(f"{path} is not UTF-8 text.", "Save it as UTF-8.")
-    return text
 
 
 def rule_lines(rule: Any) -> list[str]:

@@ -120,4 +120,8 @@ def message_lines(receipt: Any) -> list[str]:
         lines.append(labelled(f"  {name.replace('_', ' ')}", value))
     if "body" not in receipt:
         return [*lines, f"  ({receipt.get('warning', 'the body was erased')})"]
-    return lines + [f"  | {line}" for line in inert(receipt["body"]).removesuffix("\n").split("\n")]
+    return lines + quoted(receipt["body"])
+
+
+def quoted(text: str) -> list[str]:
+    return [f"  | {line}" for line in inert(text).removesuffix("\n").split("\n")]

@@ -1,12 +1,14 @@
 """list, whoami, register, unregister, doctor and token."""
 
 import os
+import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from typing import Any
 
 from signfor.cli.broker import Broker, given
 from signfor.cli.output import show, table
-from signfor.errors import bad_input
+from signfor.errors import SignforError, bad_input
 from signfor.goals import NOT_KNOWN
 from signfor.locate import segment
 
@@ -65,6 +67,14 @@ def run_register(args: Namespace) -> int:
     )
     agent = Broker(args.acting_as).call("PUT", f"/v1/peers/{segment(args.name)}", request)
     show(args, agent, lambda agent: [_registered(agent)])
+    if args.prompt:
+        with suppress(SignforError):
+            screen = Broker(args.acting_as).call("GET", f"/v1/peers/{segment(args.name)}/screen")
+            if screen["state"] == "unknown_screen":
+                print(
+                    "--prompt matches no input row now, so mail will wait. See `signfor capture`.",
+                    file=sys.stderr,
+                )
     return 0
 
 
@@ -92,7 +102,7 @@ def run_doctor(args: Namespace) -> int:
 
 
 def _doctor_lines(page: Any) -> list[str]:
-    evidence = {True: "readable", False: "UNREADABLE", None: "none yet"}
+    evidence = {True: "readable", False: "UNREADABLE", None: "none"}
     rows = [
         (f["address"], f["route"], f["version"], evidence[f["evidence_readable"]], f["fix"])
         for f in page["items"]

@@ -8,6 +8,7 @@ import sys
 import time
 
 from signfor.cli.broker import Broker, given
+from signfor.cli.files import read_text
 from signfor.cli.options import add_duration, add_goal, add_id
 from signfor.cli.output import brief, exit_code, message_lines, result_lines, show, table
 from signfor.errors import OutcomeUnknown, SignforError, bad_input
@@ -27,7 +28,6 @@ _REPORT = {
     "unknowns": "what you could not establish",
     "next_action": "what you ask for next",
 }
-_MOST_READ = 4 << 20
 
 
 def _add_message(parser: ArgumentParser, wait: float | None = SEND_WAIT) -> None:
@@ -108,24 +108,7 @@ def _text(args: Namespace) -> str:
         raise bad_input("The text is missing, or given twice.", "Give one of TEXT, --file F, or - for stdin.")
     if args.text not in (None, "-"):
         return str(args.text)
-    from_stdin = args.file in (None, "-")
-    source = "Standard input" if from_stdin else args.file
-    try:
-        with open(0 if from_stdin else args.file, encoding="utf-8-sig") as file:
-            text = file.read(_MOST_READ)
-    except UnicodeError:
-        raise bad_input(f"{source} is not UTF-8 text.", "Save it as UTF-8.") from None
-    except OSError as error:
-        raise bad_input(f"{source} cannot be read: {error.strerror}.", "Check the path.") from None
-    if len(text) == _MOST_READ:
-        raise bad_input(
-            f"{source} has {_MOST_READ} bytes or more; the limit is 1048576 (1 MiB).",
-            "Send its path.",
-            "too_large",
-        )
-    if "\0" in text:
-        raise bad_input(f"{source} holds NUL bytes, so it is binary or UTF-16.", "Save it as UTF-8 text.")
-    return text
+    return read_text("-" if args.file is None else args.file)
 
 
 def _message(args: Namespace, body: str, **fields: object) -> dict[str, object]:

@@ -3,17 +3,15 @@
 import sqlite3
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Self
 
 import msgspec
 
 from signfor_broker import clock
-from signfor_broker.config import Config
 from signfor_broker.envelope import ids_in
 from signfor_broker.message import Note
 from signfor_broker.routes.base import Observation, Unreadable
 from signfor_broker.routes.opencode import database as tables
-from signfor_broker.routes.opencode.process import Process, process_of
+from signfor_broker.routes.opencode.process import Process
 from signfor_broker.routes.records import Mark, Records, interval_after_writes, snapshot, write_ahead_log
 from signfor_broker.rules import Seen
 
@@ -167,11 +165,6 @@ class OpenCodeRecords(Records):
         self._process = process
         self._session_id = session_id
         self._conversations: dict[str, _Conversation] = {}
-
-    @classmethod
-    def of_process(cls, config: Config, pid: int) -> Self | None:
-        process = process_of(config, pid)
-        return cls(process) if process else None
 
     def files(self) -> Collection[str]:
         return [write_ahead_log(self._process.database)]
