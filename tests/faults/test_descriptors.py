@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from tests.faults.agents import Claude, Codex, OpenCode, Terminal
 from tests.faults.invariants import Truth
 from tests.soak.decay import Usage
-from tests.support import eventually
+from tests.support import eventually, ids
 from tests.support.history import write_lock
 
 
@@ -35,7 +36,8 @@ def test_descriptors_tasks_and_memory_level_off(bare_rig):
         return usage
 
     for _ in range(10):
-        sent = [rig.send("qa", "run the suite")["message_id"] for _ in range(500)]
+        with ThreadPoolExecutor(10) as senders:
+            sent = ids(senders.map(rig.send, ["qa"] * 500, ["run the suite"] * 500))
         paths = [f"/v1/messages/{sent[0]}?until=replied&", "/v1/inbox/docs?"] * 25
         waits = [begin_wait(rig, path) for path in paths]
         eventually(lambda: Usage.of(rig).tasks >= idle.tasks + 50)
