@@ -11,10 +11,11 @@ from signfor.ids import ID_PATTERN
 from signfor.wire import Caller, PeerRequest, SendRequest
 from signfor_broker import observations
 from signfor_broker.directory import Target
-from signfor_broker.message import Message
+from signfor_broker.message import Message, Stage
 from signfor_broker.routes.base import Binding, Observation
 from signfor_broker.rules import Seen
 from signfor_broker.sending import check_body_and_id
+from signfor_broker.store.transaction import Tx
 from signfor_broker.wakeup import Wakeup
 
 if TYPE_CHECKING:
@@ -50,6 +51,31 @@ class BrokerLedger:
 
     def bindings(self, route: str) -> list[Binding]:
         return self._broker.directory.bindings(route)
+
+    def peers_of(self, receiver: str) -> list[str]:
+        return sorted(
+            name for name, peer in self._broker.directory.peers.items() if peer.binding.key == receiver
+        )
+
+    async def move_pending(self, receiver: str, to: Binding, *, also_of_peers: bool) -> None:
+        store, directory = self._broker.store, self._broker.directory
+
+        def movable(messages: Iterable[Message]) -> list[Message]:
+            return [
+                message
+                for message in messages
+                if (message.receiver, message.verdict.transport) == (receiver, "pending")
+                and (also_of_peers or message.recipient not in directory.peers)
+            ]
+
+        def move(tx: Tx) -> None:
+            directory.remember(tx, to)
+            for message in movable([*tx.at_stage(receiver, Stage.QUEUED), *tx.added]):
+                tx.edit(message)
+                message.receiver, message.waiting_for = to.key, ""
+
+        if movable(store.at_stage(receiver, Stage.QUEUED)):
+            await store.write_patiently(move)
 
     async def relay(self, author: Binding, answered: Sequence[Message], body: str, message_id: str) -> None:
         store, directory, sending = self._broker.store, self._broker.directory, self._broker.sending

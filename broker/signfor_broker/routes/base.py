@@ -12,6 +12,8 @@ from signfor.wire import Agent, Caller, Finding, PeerRequest, PeerState
 from signfor_broker.config import Config
 from signfor_broker.message import Message, Note
 
+_LIST = "`signfor list` shows every address."
+
 
 class Binding(Struct, frozen=True):
     """One exact receiver. It is stored, and must still mean the same receiver after a restart."""
@@ -74,6 +76,12 @@ class Ledger(Protocol):
 
     def bindings(self, route: str) -> list[Binding]:
         """The stored bindings of a route: those of registered peers, and those that were sent to lately."""
+
+    def peers_of(self, receiver: str) -> list[str]:
+        """The names that are registered for it."""
+
+    async def move_pending(self, receiver: str, to: Binding, *, also_of_peers: bool) -> None:
+        """Give the mail that has not left to the process that has taken over the receiver's conversation."""
 
     async def relay(self, author: Binding, answered: Sequence[Message], body: str, message_id: str) -> None:
         """Store what an agent sent by its own means to the sender of `answered[0]`, and route it.
@@ -226,13 +234,13 @@ class Route(ABC):
         return []
 
 
-def unknown_address(address: str, candidates: Iterable[str], why: str = "") -> SignforError:
+def unknown_address(address: str, candidates: Iterable[str], why: str = "", see: str = _LIST) -> SignforError:
     known = ", ".join(sorted(candidates))
     return SignforError(
         "unknown_address",
         why or f"No peer or running agent has the address {address!r}.",
         "Nothing was stored.",
-        (f"Candidates: {known}. " if known else "") + "`signfor list` shows every address.",
+        (f"Candidates: {known}. " if known else "") + see,
     )
 
 

@@ -1,7 +1,7 @@
 """One OpenCode session in one process: post a prompt, then follow it in the database."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ import anyio
 import msgspec
 from msgspec import Struct
 
+from signfor.errors import SignforError
 from signfor_broker.envelope import envelope, header
 from signfor_broker.message import Message, Note
 from signfor_broker.routes.base import Binding, Ledger, NothingLeft, Observation, Receiver, Unreadable, Wait
@@ -23,7 +24,7 @@ from signfor_broker.rules import Seen
 _ROW_SECONDS = 5
 _STATUS_SECONDS = 1
 _STALLED_SECONDS = 2
-_EXITED = Wait("offline", None, "this OpenCode has exited")
+_EXITED = Wait("offline", 3, "this OpenCode has exited")
 _UNDONE = Wait("draft", 1, "a person used /undo, and a new prompt would erase what /redo brings back")
 
 
@@ -46,8 +47,11 @@ class Pinned(Struct, frozen=True):
 class OpenCodeReceiver(Receiver):
     hand_over_timeout = 30
 
-    def __init__(self, binding: Binding, ledger: Ledger) -> None:
+    def __init__(
+        self, binding: Binding, ledger: Ledger, resolve: Callable[[str], Awaitable[Binding]]
+    ) -> None:
         super().__init__(binding, ledger)
+        self._resolve = resolve
         self._to = Pinned.of(binding)
         self._server = Server(self._to.url)
         self._records = OpenCodeRecords(self._to.process, self._to.session)
@@ -60,6 +64,10 @@ class OpenCodeReceiver(Receiver):
 
     async def ready(self, message: Message) -> Wait | dict[str, Any]:
         if not self._to.process.is_running():
+            # Finding the session's new process moves the mail there.
+            for address in dict.fromkeys([self.binding.address, f"opencode:{self._to.session}"]):
+                with suppress(SignforError):
+                    await self._resolve(address)
             return _EXITED
         try:
             await self._server.version()

@@ -93,6 +93,17 @@ class OpenCodeRoute(Route):
         return [greeted[pid] for pid in sorted(greeted)]
 
     async def resolve(self, address: str) -> Binding:
+        """Mail left waiting for the session's last process moves first, so that none overtakes it."""
+        binding = await self._find(address)
+        now = Pinned.of(binding)
+        for earlier in self.ledger.bindings(self.name):
+            then = Pinned.of(earlier)
+            same = (then.session, then.process.database) == (now.session, now.process.database)
+            if same and not then.process.is_running():
+                await self.ledger.move_pending(earlier.key, binding, also_of_peers=False)
+        return binding
+
+    async def _find(self, address: str) -> Binding:
         instances = await self._instances()
         wanted = _ADDRESS.fullmatch(address)
         fitting: list[tuple[Instance, Session]] = []
@@ -155,7 +166,7 @@ class OpenCodeRoute(Route):
         return "alive" if Pinned.of(binding).process.is_running() else "gone"
 
     def open(self, binding: Binding) -> Receiver:
-        return OpenCodeReceiver(binding, self.ledger)
+        return OpenCodeReceiver(binding, self.ledger, self.resolve)
 
     async def discover(self) -> list[tuple[Binding | None, Agent]]:
         return await self._list(await self._instances(ask=True))
