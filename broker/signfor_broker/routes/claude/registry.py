@@ -19,6 +19,7 @@ from signfor_broker.routes.proc import stat_of
 from signfor_broker.routes.records import distinct_folders
 
 FRESH_FOR = 0.25
+NO_JOB = "Claude Code has moved the conversation to a background process that was not found"
 CHILD_ADVICE = (
     "the broker runs inside this Claude Code, whose inbound policy would not apply to it;"
     " stop it and start it with `signfor up`"
@@ -40,6 +41,11 @@ class Session(Struct, frozen=True, rename="camel"):
     status_updated_at: int = 0
     version: str | None = None
     peer_protocol: int = 1
+    job_id: str | None = None
+    parked_job_id: str | None = None
+    """Set once ← has moved its conversation to a background process, which it then only shows."""
+    spare: bool | None = None
+    """A background process that has no conversation yet."""
     config: str = ""
     """The folder whose registry it is in."""
 
@@ -78,9 +84,30 @@ class Session(Struct, frozen=True, rename="camel"):
         return any(parent.pid == self.pid for parent in psutil.Process().parents())
 
     def refreshed(self) -> "Session":
-        """The same process's entry as it is now. While that is half written or removed, this one stands."""
-        now = _read(self.config, f"{self.pid}.json")
-        return now if now and now.key == self.key else self
+        """The same process's entry as it is now. While that is half written or removed, this one stands.
+
+        A parked process stops updating it, so the conversation and status are then its job's.
+        """
+        read = _read(self.config, f"{self.pid}.json")
+        now = read if read and read.key == self.key else self
+        if not (job := now.job()):
+            return now
+        return msgspec.structs.replace(
+            now,
+            session_id=job.session_id,
+            cwd=job.cwd,
+            status=job.status,
+            status_updated_at=job.status_updated_at,
+        )
+
+    def job(self) -> "Session | None":
+        """The running process that has taken over its conversation."""
+        entries = Registry([self.config]).sessions() if self.parked_job_id else []
+        return next((s for s in entries if s.job_id == self.parked_job_id and s.state() == "alive"), None)
+
+    def is_job_of(self, pid: int) -> bool:
+        parked = _read(self.config, f"{pid}.json") if self.job_id else None
+        return bool(parked and parked.parked_job_id == self.job_id)
 
     def transcript(self) -> str:
         """The conversation's file, or where it will probably appear."""
@@ -114,7 +141,7 @@ class Registry:
 
     def sessions(self, *, fresh: bool = False) -> list[Session]:
         """Every entry, stale ones too. A scan serves a burst of sends, unless an entry came or went."""
-        changed = [_modified(os.path.join(config, "sessions")) for config in self._configs]
+        changed = [_modified(f"{config}/sessions") for config in self._configs]
         if fresh or changed != self._changed or time.monotonic() > self._good_until:
             self._scan()
             self._changed, self._good_until = changed, time.monotonic() + FRESH_FOR

@@ -22,10 +22,10 @@ from signfor_broker.routes.base import (
 )
 from signfor_broker.routes.claude import answers, frames
 from signfor_broker.routes.claude.doctor import examine
-from signfor_broker.routes.claude.inbox import Inbox
 from signfor_broker.routes.claude.listener import Listener
 from signfor_broker.routes.claude.pacing import RECALLED
-from signfor_broker.routes.claude.registry import Registry, Session
+from signfor_broker.routes.claude.parking import FollowingInbox
+from signfor_broker.routes.claude.registry import NO_JOB, Registry, Session
 
 log = structlog.get_logger()
 
@@ -57,7 +57,7 @@ class ClaudeRoute(Route):
         alive = [session for session in found if session.state() == "alive"]
         if len(alive) > 1:
             raise ambiguous_address(address, (f"claude:{session.pid}" for session in alive))
-        if alive and alive[0].messaging_socket_path:
+        if alive and _reachable(alive[0]):
             return self._binding(alive[0])
         running = [self._binding(s).address for s in self.registry.sessions() if _reachable(s)]
         raise unknown_address(address, running, self._why_not(address, found))
@@ -66,11 +66,16 @@ class ClaudeRoute(Route):
         scheme, _, wanted = address.partition(":")
         sessions = self.registry.sessions()
         if scheme == "uds":
-            return [s for s in sessions if s.messaging_socket_path == wanted]
-        return [s for s in sessions if wanted in (s.name, s.session_id, str(s.pid))]
+            found = [s for s in sessions if s.messaging_socket_path == wanted]
+        else:
+            found = [s for s in sessions if wanted in (s.name, s.session_id, str(s.pid))]
+        hosts = (s.job() or s for s in found if not s.spare)
+        return list({s.key: s for s in hosts}.values())
 
     def _why_not(self, address: str, found: list[Session]) -> str:
         states = {session.state() for session in found}
+        if any(session.parked_job_id for session in found):
+            return f"{NO_JOB}."
         if "alive" in states:
             return f"The Claude Code at {address!r} has no inbox socket."
         if "unknown" in states:
@@ -88,6 +93,9 @@ class ClaudeRoute(Route):
         inside = [s for s in self._matching(f"uds:{caller.claude_socket}") if _reachable(s)]
         return self._binding(inside[0]) if inside else None
 
+    def contains(self, binding: Binding, caller: Caller, agent: Binding | None) -> bool:
+        return bool(agent and agent.route == self.name and Session.of(agent).is_job_of(binding.data["pid"]))
+
     def _binding(self, session: Session) -> Binding:
         """It goes by its name where that is exact and printable, and else by its pid."""
         name = session.name or ""
@@ -99,7 +107,7 @@ class ClaudeRoute(Route):
 
     async def discover(self) -> list[tuple[Binding | None, Agent]]:
         found: list[tuple[Binding | None, Agent]] = []
-        for session in self.registry.sessions(fresh=True):
+        for session in filter(_has_a_conversation, self.registry.sessions(fresh=True)):
             state: PeerState = session.state()
             if state == "gone" and os.path.exists(session.transcript()):
                 state = "saved"
@@ -125,10 +133,12 @@ class ClaudeRoute(Route):
         return Session.of(binding).state()
 
     def open(self, binding: Binding) -> Receiver:
-        return Inbox(binding, self.ledger, self._home, self._listen)
+        return FollowingInbox(binding, self.ledger, self._home, self._listen)
 
     async def examine(self) -> list[Finding]:
-        running = [s for s in self.registry.sessions(fresh=True) if s.state() != "gone"]
+        running = [
+            s for s in self.registry.sessions(fresh=True) if _has_a_conversation(s) and s.state() != "gone"
+        ]
         named = [(self._binding(session).address, session) for session in running]
         return await to_thread.run_sync(examine, named, self.registry.unreadable)
 
@@ -184,5 +194,9 @@ class ClaudeRoute(Route):
         return max(stored, key=lambda binding: Session.of(binding).started_at, default=None)
 
 
+def _has_a_conversation(session: Session) -> bool:
+    return not (session.parked_job_id or session.spare)
+
+
 def _reachable(session: Session) -> bool:
-    return bool(session.messaging_socket_path) and session.state() == "alive"
+    return bool(session.messaging_socket_path) and _has_a_conversation(session) and session.state() == "alive"
