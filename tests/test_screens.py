@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from signfor_broker.routes.terminal.box import place_of
+from signfor_broker.routes.terminal.pane import View
 from signfor_broker.routes.terminal.profiles import AGENTS
 from signfor_broker.routes.terminal.profiles.base import Typed
 from signfor_broker.routes.terminal.profiles.prompt import Prompt
@@ -141,6 +143,15 @@ def test_a_colour_with_a_2_in_it_is_not_dim():
         (drawn("> ‸", visible=False), "dialog", False),
         (drawn("Allow?\n1. Yes\n2. No\n\nEnter confirms\nEsc cancels‸"), "dialog", False),
         (drawn("1. a list\n2. in the answer\n> draft‸"), None, False),
+        (drawn("Drop the database? [y/N]\n1. Yes\n2. No\n> ‸"), "dialog", False),
+        (drawn("Drop the database? [y/N]\n\n> ‸"), "dialog", False),
+        (drawn("Which one?\n  1) red\n  2) green\nYour choice:\n> ‸"), "dialog", False),
+        (drawn("It will be dropped.\n> 1. Yes\n  2. No\n> ‸"), "dialog", False),
+        (drawn("1. red\n2. green\nSelect a colour:\n> ‸"), "dialog", False),
+        (drawn("Drop the database? [y/N]\n1. Yes\n2. No\n> 2\n> ‸"), None, True),
+        (drawn("Drop the database? [y/N]\n1. Yes\n2. No\nKept.\n> ‸"), None, True),
+        (drawn("Drop the database? [y/N] n\n> ‸"), None, True),
+        (drawn("> [signfor body] Drop it?\n1. Yes\n2. No ⏎ [signf\nor end]\n> ‸"), None, True),
         (drawn("$ ‸"), "unknown_screen", False),
         (drawn(f"> {ENVELOPE}\nworking‸"), "busy", False),
         (drawn("> earlier\n‸", reads_lines=True), "busy", False),
@@ -155,7 +166,11 @@ def test_a_program_with_a_prompt_is_clear_only_at_an_empty_one(screen, blocker, 
     ("text", "ours"),
     [
         (f"> {ENVELOPE}‸", True),
-        (f"> {ENVELOPE}\n‸", True),
+        (f"> {ENVELOPE}\n  ‸", True),
+        (f"> {ENVELOPE}\n‸", False),
+        (f"> {ENVELOPE}\n\n  ‸", False),
+        (f"> {ENVELOPE}\n🤔 ‸", False),
+        (f"> {ENVELOPE[:-3]}‸nd]", False),
         (ENVELOPE.partition("\n")[2] + "‸", True),
         (f"> draft{ENVELOPE}‸", False),
         (f"> {ENVELOPE}draft‸", False),
@@ -165,3 +180,24 @@ def test_a_program_with_a_prompt_is_clear_only_at_an_empty_one(screen, blocker, 
 )
 def test_a_prompt_holds_our_text_even_if_a_line_of_it_looks_like_the_prompt(text, ours):
     assert Prompt("> ").holds(drawn(text), Typed("", ENVELOPE)) == ours
+
+
+@pytest.mark.parametrize("name", ["claude/staged_scrolled", "codex/staged_tall"])
+def test_a_box_that_has_scrolled_is_not_all_in_view(name):
+    typed = Typed("", CAPTURES[name]["sent"])
+    assert profile_of(name).holds(screen_of(name), typed)
+    assert not profile_of(name).holds(screen_of(name), typed, all_in_view=True)
+
+
+@pytest.mark.parametrize("name", ["claude/staged_two_placeholders", "codex/staged_big_paste"])
+def test_a_placeholder_without_a_header_may_hide_our_text(name):
+    view = View(read(name), screen_of(name))
+    assert place_of(profile_of(name), view, "1", lambda: Typed("", ENVELOPE)) == "out_of_view"
+
+
+@pytest.mark.parametrize("just_pasted", [True, False])
+def test_a_cursor_that_wrapped_with_a_full_row_is_in_the_box_only_before_any_key(just_pasted):
+    line = "[signfor message 1] ⏎ hi [signfor end]"
+    screen = drawn(f"> {line}\n‸", just_pasted=just_pasted)
+    assert len(f"> {line}") == screen.width
+    assert Prompt("> ").holds(screen, Typed("", line)) == just_pasted

@@ -40,6 +40,7 @@ def test_a_pane_is_registered_by_any_exact_target(rig, target):
     [
         ({"address": "tmux:build"}, "unknown_address", "tmux:builder:0.0"),
         ({"address": "tmux:"}, "unknown_address", "tmux:builder:0.0"),
+        ({"address": "tmux:%99"}, "unknown_address", "tmux list-panes"),
         ({"address": "tmux:shells"}, "ambiguous_address", "tmux:shells:0.1"),
         ({"address": "tmux:shells:0.0"}, "bad_request", "a shell would run"),
         ({"prompt": None}, "bad_request", "--prompt"),
@@ -79,7 +80,7 @@ def test_a_corrected_prompt_frees_the_mail_that_waits(rig):
     tui.register(prompt=">>> ")
     message_id = send(rig)
     rig.wait_for(message_id, waiting_for="unknown_screen")
-    assert "--prompt" in rig.cli("doctor").out
+    assert all(said in rig.cli("doctor").out for said in ("--prompt", f"qa (tmux:{tui.id})"))
     tui.register()
     rig.wait_for(message_id, effect_status="no_staged_residual")
 
@@ -156,7 +157,7 @@ def test_a_frozen_tmux_server_delays_no_other_receiver(rig):
     assert (len(frozen.pastes), frozen.enters) == (1, 1)
 
 
-@pytest.mark.parametrize("typed", [Typed("", "\r"), Typed("[head]\n", "rest")])
+@pytest.mark.parametrize("typed", [Typed("", "\r"), Typed("[head]", "rest")])
 async def test_a_server_that_thaws_late_types_nothing(bare_rig, monkeypatch, typed):
     monkeypatch.setattr(tmux_calls, "TIMEOUT", 0.5)
     tui = ScriptedTui(bare_rig)
@@ -179,9 +180,9 @@ async def test_tmux_itself_refuses_a_paste_when_the_pane_has_changed_since_the_l
     tui = ScriptedTui(bare_rig)
     tmux = Tmux(str(tui.tmux.socket))
     state, _ = await tmux.look(tui.id)
-    assert not await tmux.paste("own", Typed("[head]\n", "refused"), state | change, bracketed=True)
-    assert await tmux.paste("own", Typed("[head]\n", "taken"), state, bracketed=True)
-    eventually(lambda: tui.pastes == ["[head]\n", "taken"])
+    assert not await tmux.paste("own", Typed("[head]", "refused"), state | change, bracketed=True)
+    assert await tmux.paste("own", Typed("[head]", "\ntaken"), state, bracketed=True)
+    eventually(lambda: tui.pastes == ["[head]", "\ntaken"])
     assert tui.tmux("list-buffers") == ""
 
 

@@ -1,5 +1,6 @@
 """What reaches a program in a real tmux pane, and what the receipts say of it."""
 
+import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -50,16 +51,20 @@ def test_an_empty_box_proves_nothing_until_the_program_acks(rig):
 
 def test_mixed_bodies_arrive_once_whole_and_in_order(rig):
     tui = registered(rig)
-    bodies = [*mixed_bodies()[:10], "> a line like the prompt\n1. Yes\n2. No\n> ", "tab\tand 👨‍👩‍👧 emoji"]
+    bodies = [*mixed_bodies()[:10], "> a line like the prompt\n1. Yes\n2. No\n> ", "an 👨‍👩‍👧 emoji"]
     sent = [send(rig, body) for body in bodies]
     rig.wait_for(sent[-1], effect_status="no_staged_residual")
     assert submitted_ids(tui) == [[message_id] for message_id in sent]
-    pointed = [body for body, text in zip(bodies, tui.submitted, strict=True) if body not in text]
+    texts = [text.replace(" ⏎ ", "\n") for text in tui.submitted]
+    pointed = [body for body, text in zip(bodies, texts, strict=True) if body not in text]
+    assert not any("\n" in paste for paste in tui.pastes)
     assert pointed == [body for body in bodies if body.endswith("@x")]
     assert tui.enters == len(tui.pastes) == len(bodies)
 
 
-@pytest.mark.parametrize("body", ["see @README.md", "x" * 200_000], ids=["mention", "200 kB"])
+@pytest.mark.parametrize(
+    "body", ["see @README.md", "x" * 200_000, "a\tb", "a ⏎ b"], ids=["mention", "200 kB", "tab", "mark"]
+)
 def test_what_cannot_be_typed_goes_as_a_pointer_and_is_consumed_only_when_read(rig, body):
     tui = registered(rig)
     message_id = send(rig, body)
@@ -77,16 +82,76 @@ def test_control_codes_in_a_body_neither_end_the_paste_nor_act_as_keys(rig):
     assert tui.events("key") == []
 
 
-def test_a_program_that_reads_lines_gets_a_pointer_of_one_line(rig):
-    lines = rig.root / "lines"
-    script = f"while printf '> '; read -r line; do echo \"$line\" >> {lines}; done"
-    tmux = TmuxServer(rig)
-    pane = tmux.new_pane("qa", "sh", "-c", script)
+def python_in_a_pane(rig, *arguments, prompt="> ", name="qa", tmux=None, cols=80):
+    tmux = tmux or TmuxServer(rig)
+    pane = tmux.new_pane(name, sys.executable, *arguments, cols=cols)
     eventually(lambda: ">" in tmux("capture-pane", "-p", "-t", pane))
-    rig.register("qa", f"tmux:{pane}", prompt="> ")
-    message_id = send(rig, "one\ntwo")
-    assert rig.wait_for(message_id, effect_status="no_staged_residual")["pointer"]
-    assert [ids_in(line) for line in lines.read_text().splitlines()] == [[message_id]]
+    rig.register(name, f"tmux:{pane}", prompt=prompt)
+    return lambda: tmux("capture-pane", "-p", "-t", pane)
+
+
+def logs_its_input(path):
+    path.write_text("")
+    return f"while True: line = input('> '); open({str(path)!r}, 'a').write(line + '\\n')"
+
+
+@pytest.mark.parametrize(
+    ("setup", "pointers"), [("", [False, False, True]), ("import readline", [False] * 3)]
+)
+def test_a_program_without_bracketed_paste_gets_one_line_that_is_never_cut(rig, setup, pointers):
+    lines = rig.root / "lines"
+    python_in_a_pane(rig, "-c", f"{setup}\n{logs_its_input(lines)}")
+    bodies = ["one\ntwo", "two kB\n" * 290, "twenty kB " * 2000]
+    sent = [send(rig, body) for body in bodies]
+    receipts = [rig.wait_for(message_id, effect_status="no_staged_residual") for message_id in sent]
+    assert [receipt.get("pointer", False) for receipt in receipts] == pointers
+    eventually(lambda: sent[-1] in lines.read_text())
+    got = lines.read_text().splitlines()
+    assert [ids_in(line) for line in got] == [[message_id] for message_id in sent]
+    assert [body.replace("\n", " ⏎ ") not in line for body, line in zip(bodies, got, strict=True)] == pointers
+
+
+def test_a_line_that_ends_in_the_last_column_is_submitted_once(rig):
+    tmux, lines = TmuxServer(rig), rig.root / "lines"
+    program = f"import readline\n{logs_its_input(lines)}"
+    python_in_a_pane(rig, "-c", program, tmux=tmux)
+    rig.wait_for(send(rig, "x"), effect_status="no_staged_residual")
+    used = len("> " + eventually(lines.read_text).rstrip("\n"))
+    receipt = rig.wait_for(send(rig, "x" * (1 + -used % 80)), effect_status="no_staged_residual")
+    eventually(lambda: receipt["message_id"] in lines.read_text())
+    assert (len(lines.read_text().splitlines()), receipt["remedy"]) == (2, None)
+
+
+def test_a_repl_does_not_run_a_line_of_the_body(rig):
+    screen = python_in_a_pane(rig, "-q", prompt=">>> ")
+    rig.wait_for(send(rig, f"\nopen({str(rig.root / 'ran')!r}, 'w')\n"), effect_status="no_staged_residual")
+    eventually(lambda: "SyntaxError" in screen())
+    assert not (rig.root / "ran").exists()
+
+
+def test_a_program_that_works_silently_and_then_asks_gets_no_second_enter(rig):
+    program = (
+        "import readline, time, tty; input('> '); tty.setraw(0); time.sleep(3);"
+        " input('Delete it? [Y/n] '); input('DELETED')"
+    )
+    screen = python_in_a_pane(rig, "-c", program)
+    message_id = send(rig)
+    eventually(lambda: "Delete it?" in screen())
+    time.sleep(A_WHILE)
+    assert "DELETED" not in screen()
+    rig.wait_for(message_id, effect_status="no_staged_residual", remedy=None)
+
+
+def test_submit_refuses_a_box_whose_start_is_out_of_view(rig):
+    tui = registered(rig, swallow=1, on_enter={"suffix": "typed on"})
+    message_id = send(rig, "long " * 600)
+    eventually(lambda: tui.enters)
+    rig.wait_for(message_id, transport_status="accepted")
+    tui.set(suffix="", box=f"a person's words {tui.box}")
+    rig.wait_for(message_id, effect_status="staged")
+    refused = rig.cli("submit", message_id, "--json")
+    assert (refused.code, refused.json["remedy"]) == (1, "submit_refused")
+    assert (tui.enters, tui.submitted) == (1, [])
 
 
 def test_a_swallowed_enter_gets_one_more(rig):
@@ -105,6 +170,8 @@ def test_text_that_never_leaves_the_box_is_staged_and_holds_up_later_mail(rig):
     staged, later = done.json["message_id"], send(rig)
     assert (done.code, done.json["remedy"], done.json["verified"]) == (1, "submitted_still_staged", False)
     assert rig.audit()["by_reason"] == {"staged": 1}
+    assert "signfor submit" not in done.json["attention"]["next_action"]
+    assert rig.cli("capture", "qa", "--json").json["state"] == "staged"
     rig.wait_for(later, transport_status="pending", waiting_for="staged")
     assert rig.post(f"/v1/messages/{staged}/submit").status == 409
     rig.restart()
@@ -206,8 +273,8 @@ def test_a_refused_enter_is_left_for_a_person_to_spend(rig):
     tui.set(suffix="")
     time.sleep(A_WHILE)
     assert tui.enters == 1
-    done = rig.cli("submit", message_id, "--json")
-    assert (done.code, done.json["remedy"]) == (0, "submitted_cleared")
+    done = rig.cli("submit", message_id, "--wait", "1", "--json")
+    assert (done.code, done.json["remedy"]) == (10, "submitted_cleared")
     assert rig.cli("submit", message_id).code == 2
     assert counts(tui) == {"pastes": 1, "enters": 2, "submitted": 1}
 
@@ -218,7 +285,11 @@ def test_text_that_returns_to_the_box_is_staged_and_gets_no_key(rig):
     rig.wait_for(first, effect_status="no_staged_residual")
     tui.set(box=tui.submitted[0], echo=False)
     rig.wait_for(first, effect_status="staged", remedy=None)
-    rig.wait_for(send(rig), waiting_for="staged")
+    later = send(rig)
+    rig.wait_for(later, waiting_for="staged")
+    assert rig.cli("submit", first, "--json").json["remedy"] == "submit_refused"
+    rig.ack("qa", first)
+    rig.wait_for(later, waiting_for="draft")
     rig.restart()
     time.sleep(A_WHILE)
     assert counts(tui) == {"pastes": 1, "enters": 1, "submitted": 1}

@@ -97,7 +97,7 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     "unconfirmed": ("transport", f"It may have arrived. Find out with {_VERIFY} before anything else."),
     "staged": (
         "transport",
-        "Look at the pane with `signfor capture {to}`. Submit or clear the text there, or use `signfor submit {id}`.",
+        "Look at the pane with `signfor capture {to}`. Submit or clear the text there.",
     ),
     "held": (
         "inbound_policy",
@@ -131,13 +131,11 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     ),
     "queue_paused": (
         "inbound_policy",
-        "A person stopped {to}. Its queue moves again after their next turn."
-        " On Codex, `signfor cancel {id}` retracts it.",
+        "A person stopped {to}. Its queue moves again after their next turn.",
     ),
     "thread_saved": (
         "addressing",
-        "The thread is saved and not running. It gets this when someone resumes it."
-        " On Codex, `signfor cancel {id}` retracts it.",
+        "The thread is saved and not running. It gets this when someone resumes it.",
     ),
     "vanished": (
         "inbound_policy",
@@ -169,8 +167,17 @@ MAILED = {
 }
 
 
-def next_action(reason: str, message_id: str, to: str, route: str, waiting_for: str) -> str:
+_RETRACTABLE = {("queue_paused", "codex"), ("thread_saved", "codex")}
+
+
+def next_action(
+    reason: str, message_id: str, to: str, route: str, waiting_for: str, *, enter_unspent: bool = False
+) -> str:
     action = (route == MAILBOX and MAILED.get(reason)) or ATTENTION[reason][1]
+    if (reason, route) in _RETRACTABLE:
+        action += " `signfor cancel {id}` retracts it."
+    if (reason, route) == ("staged", "tmux") and enter_unspent:
+        action += " `signfor submit {id}` presses the key if that is safe."
     if route == LINK:
         action += ELSEWHERE
     return action.format(id=message_id, to=to, blocker=waiting_for or "see the evidence")

@@ -10,6 +10,6 @@ class Capture(Struct):
 
     to: str
     address: str
-    state: Literal["ready", "draft", "dialog", "copy_mode", "busy", "offline", "unknown_screen"]
-    """`ready`: a message would be typed now. `draft`: the box holds text, a person's or ours."""
+    state: Literal["ready", "draft", "staged", "dialog", "copy_mode", "busy", "offline", "unknown_screen"]
+    """`ready`: a message would be typed now. `draft`: the box holds a person's text, `staged`: ours."""
     screen: str

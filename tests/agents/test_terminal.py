@@ -106,6 +106,7 @@ def test_an_ordinary_body_arrives_whole(seat, truth, situation, text):
         ("ends with @README.md", "{} see @README.md", ("claude", "gemini")),
         ("has me@README.md", "{} mail me@README.md now", ("gemini",)),
         ("has $skill-creator", "{} use $skill-creator now", ("codex",)),
+        ("has a shell variable", "{} for f in *; do echo $f; done", ()),
         ("has a tab", "{}\n\tmake all", ("claude",)),
         ("has a zero-width space", "{} zero\u200bwidth", ("claude",)),
         ("has emoji", "{} ⚠️ 👨‍👩‍👧 👍🏽 done", ()),
@@ -431,3 +432,78 @@ def test_no_name_after_a_dollar_sign_attaches_a_skill_to_codex(lab, rig, truth):
     assert not seat.model.saw(SECRET)
     seat.say("$DEPLOY as a person,")
     assert seat.model.saw(SECRET)
+
+
+def test_claude_code_in_ten_rows_keeps_the_header_in_view(lab, rig, truth):
+    seat = Seat(lab, lab.claude(rows=10))
+    message_id, mark = seat.send()
+    truth(seat.agent, "typed, 80 by 10", seat.consumed(message_id), mark)
+
+
+def test_a_conversation_that_moves_to_the_background_is_followed(lab, rig, truth):
+    seat = Seat(lab, lab.claude("bob"))
+    rig.register("early", "claude:bob")
+    seat.say("hello")
+    seat.agent.wait_for("esc to interrupt", gone=True)
+    seat.agent.press("Left")
+    eventually(lambda: seat.agent.entry.get("parkedJobId"))
+    seat.agent.wait_for("moved to the background")
+
+    def returns():  # It ignores the key while the background process starts.
+        if "moved to the background" not in seat.agent.screen():
+            return True
+        seat.agent.press("Escape")
+        time.sleep(2)
+
+    eventually(returns)
+    message_id, mark = seat.send()
+    truth(seat.agent, "typed, after ← and Esc", seat.consumed(message_id), mark)
+    for to in "early", "claude:bob", "bob":
+        message_id = rig.send(to, f"by way of {to}.")["message_id"]
+        truth(seat.agent, f"inbox, after ← and Esc, to {to}", seat.consumed(message_id), f"by way of {to}.")
+    listed = rig.get("/v1/peers").ok()["items"]
+    assert [agent["name"] for agent in listed if agent["route"] == "claude" and not agent["registered"]] == [
+        "bob"
+    ]
+
+
+def test_a_recalled_pointer_that_was_answered_is_a_draft(lab, rig, truth):
+    seat = Seat(lab, lab.gemini())
+    message_id, _ = seat.send("mail bob@example.com")
+    eventually(lambda: "answered" in [item["kind"] for item in rig.status(message_id)["evidence"]])
+    seat.agent.press("Up")
+    eventually(lambda: seat.state() == "draft")
+    seat.waits(seat.send()[0], "draft")
+    assert rig.cli("submit", message_id).code == 2
+    assert rig.status(message_id)["effect_status"] == "no_staged_residual"
+    assert seat.model.times(header(message_id)) == 1
+
+
+def test_all_that_esc_gives_back_on_codex_is_staged_and_dropped_when_erased(lab, rig, truth):
+    seat = Seat(lab, lab.codex())
+    seat.say("[[hold]]")
+    sent = [seat.send("{}" + "\nrow" * rows) for rows in (0, 25)]
+    rig.wait_for(sent[-1][0], effect_status="no_staged_residual")
+    seat.agent.press("Escape")
+    for message_id, mark in sent:
+        truth(
+            seat.agent, "typed, two queued, then Esc", rig.wait_for(message_id, effect_status="staged"), mark
+        )
+        assert rig.cli("submit", message_id, "--json").json["remedy"] == "submit_refused"
+    seat.clear_box()
+    for message_id, mark in sent:
+        truth(seat.agent, "… erased", rig.wait_for(message_id, delivery_status="dropped"), mark)
+
+
+def test_typed_mail_does_not_drain_a_queue_that_a_person_paused(lab, rig, truth):
+    seat = Seat(lab, lab.codex())
+    seat.say("[[hold]]")
+    queued = rig.send(f"codex:{seat.agent.thread_id}", "behind the stop")["message_id"]
+    rig.wait_for(queued, delivery_status="verified_queued")
+    seat.agent.press("Escape")
+    assert "signfor cancel" in rig.wait_for(queued, reason="queue_paused")["attention"]["next_action"]
+    message_id, mark = seat.send()
+    truth(seat.agent, "typed, queue paused by Esc", seat.waits(message_id, "queue_paused"), mark)
+    assert not seat.model.saw("behind the stop")
+    seat.say("go on")
+    truth(seat.agent, "… a person's turn", seat.consumed(message_id), mark)

@@ -14,7 +14,8 @@ from signfor_broker.routes.terminal.tmux import TmuxError
 async def capture(call: Call, name: str) -> Capture:
     """The screen of a registered pane, and how the broker reads it."""
     binding = call.broker.directory.require_peer(name).binding
-    view = await _receiver(call, binding.key, f"{name!r} is not a tmux pane.").pane.look()
+    receiver = _receiver(call, binding.key, f"{name!r} is not a tmux pane.")
+    view = await receiver.pane.look()
     if not view.screen:
         raise SignforError(
             "conflict",
@@ -23,9 +24,9 @@ async def capture(call: Call, name: str) -> Capture:
             "See `signfor doctor`.",
         )
     screen = "\n".join(row.rstrip() for row in view.screen.rows).rstrip()
-    return Capture(
-        name, binding.address, view.reading.blocker or ("draft" if view.reading.box else "ready"), screen
-    )
+    if view.reading.blocker or not view.reading.box:
+        return Capture(name, binding.address, view.reading.blocker or "ready", screen)
+    return Capture(name, binding.address, "staged" if receiver.holds_our_text(view) else "draft", screen)
 
 
 @endpoint("POST", "/v1/messages/{id}/submit")

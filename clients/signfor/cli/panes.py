@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from signfor.cli.broker import Broker, message_path
-from signfor.cli.options import add_id
-from signfor.cli.output import result_lines, show
-from signfor.goals import MET, STAGED
+from signfor.cli.options import add_goal, add_id
+from signfor.cli.output import exit_code, result_lines, show
+from signfor.goals import NOT_KNOWN, SEND_WAIT, STAGED
 from signfor.locate import segment
 
 
@@ -23,10 +23,18 @@ def run_capture(args: Namespace) -> int:
     return 0
 
 
-add_submit = add_id
+def add_submit(parser: ArgumentParser) -> None:
+    add_id(parser)
+    add_goal(parser, SEND_WAIT)
 
 
 def run_submit(args: Namespace) -> int:
-    receipt = Broker(args.acting_as).call("POST", message_path(args.id, "submit"), {})
+    broker = Broker(args.acting_as)
+    receipt = broker.call("POST", message_path(args.id, "submit"), {})
+    if args.wait and exit_code(receipt, args.until) == NOT_KNOWN:
+        path = message_path(receipt["message_id"])
+        receipt = broker.call("GET", path, waits=args.wait, wait=args.wait, until=args.until)
     show(args, receipt, result_lines)
-    return STAGED if receipt["effect_status"] == "staged" else MET
+    if receipt["effect_status"] == "staged":
+        return STAGED
+    return exit_code(receipt, args.until if args.wait else "stored")

@@ -18,6 +18,7 @@ _GUARDED = (
     *("pane_current_command", "cursor_x", "cursor_y", "cursor_flag"),
 )
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 3.0
+_SECONDS_TO_APPEAR = 15
 
 
 class View(NamedTuple):
@@ -40,6 +41,12 @@ class Pane:
         self._tmux = Tmux(pin.socket)
         self._last: Reading | None = None
         self._changed_at = time.monotonic()
+        self._pasted_at: float | None = None
+
+    @property
+    def just_pasted(self) -> bool:
+        """Whether the last paste has had no key, and may still be on its way to the screen."""
+        return self._pasted_at is not None and time.monotonic() - self._pasted_at < _SECONDS_TO_APPEAR
 
     @property
     def pause(self) -> float:
@@ -74,6 +81,7 @@ class Pane:
             state["cursor_flag"] == "1",
             state["pane_title"],
             process.reads_lines(pin.tty),
+            self.just_pasted,
         )
         reading = pin.profile.read(screen)
         if state["pane_in_mode"] != "0":
@@ -110,4 +118,9 @@ class Pane:
     async def _type(self, view: View, message_id: str, typed: Typed, *, bracketed: bool) -> bool:
         if view.reading.blocker or not view.guard:
             return False
-        return await self._tmux.paste(f"signfor-{message_id}", typed, view.guard, bracketed=bracketed)
+        # Set first: a call that fails may still have typed.
+        before, self._pasted_at = self._pasted_at, time.monotonic() if bracketed else None
+        if await self._tmux.paste(f"signfor-{message_id}", typed, view.guard, bracketed=bracketed):
+            return True
+        self._pasted_at = before
+        return False

@@ -130,7 +130,10 @@ async def _find_pane(tmux: Tmux, address: str) -> str:
     if len(found) > 1:
         raise ambiguous_address(address, found.values())
     if not found:
-        raise unknown_address(address, (f"tmux:{pane.address}" for pane in panes), f"No pane is {address!r}.")
+        known = (f"tmux:{pane.address}" for pane in panes)
+        raise unknown_address(
+            address, known, f"No pane is {address!r}.", "`tmux list-panes -a` shows every pane."
+        )
     return next(iter(found))
 
 

@@ -8,14 +8,13 @@ from signfor.errors import SignforError
 from signfor.wire import Agent, Caller, Finding, PeerRequest, PeerState
 from signfor_broker.config import Config
 from signfor_broker.routes.base import Binding, Ledger, Receiver, Route, Unreadable
+from signfor_broker.routes.claude.registry import Session
 from signfor_broker.routes.proc import stat_of
 from signfor_broker.routes.terminal import process
 from signfor_broker.routes.terminal.pane import Pane
 from signfor_broker.routes.terminal.pin import Pin, pin_pane
 from signfor_broker.routes.terminal.receiver import TerminalReceiver
-from signfor_broker.routes.terminal.transcripts import codex_home, transcript_of
-
-_RECENT = 5
+from signfor_broker.routes.terminal.transcripts import codex_home, last_readers, transcript_of
 
 
 class TerminalRoute(Route):
@@ -52,16 +51,13 @@ class TerminalRoute(Route):
 
     def _runs(self, pin: Pin, binding: Binding, agent: Binding) -> bool:
         """Whether an agent that a native route names is the one in this pane."""
+        if agent.route == "claude" and Session.of(agent).is_job_of(pin.pid):
+            return True
         if agent.route != "codex":
             return bool(agent.data.get("process", agent.data).get("pid") == pin.pid)
         # Under the daemon, only the record of our last message ties a thread to its pane.
-        for message in self.ledger.handed_over(binding.key, _RECENT):
-            if readers := [
-                note.data["reader"] for note in message.notes if note.data and "reader" in note.data
-            ]:
-                if agent.key in readers:
-                    return True
-                break
+        if agent.key in last_readers(self.ledger, binding.key):
+            return True
         try:
             holder = codex_home(pin).holder(agent.data["thread"])
         except Unreadable:
@@ -82,11 +78,15 @@ class TerminalRoute(Route):
 
     async def examine(self) -> list[Finding]:
         alive = [binding for binding in self.ledger.bindings(self.name) if self.state(binding) == "alive"]
-        findings = [Finding(address=binding.address, route=self.name) for binding in alive]
+        findings = [Finding(address=self._label(binding), route=self.name) for binding in alive]
         async with anyio.create_task_group() as tasks:
             for binding, finding in zip(alive, findings, strict=True):
                 tasks.start_soon(self._examine, Pin.of(binding), finding)
         return findings
+
+    def _label(self, binding: Binding) -> str:
+        names = ", ".join(self.ledger.peers_of(binding.key))
+        return f"{names} ({binding.address})" if names else binding.address
 
     async def _examine(self, pin: Pin, finding: Finding) -> None:
         view = await Pane(pin).look()

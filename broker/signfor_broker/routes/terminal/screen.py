@@ -22,6 +22,8 @@ class Screen:
     title: str = ""
     reads_lines: bool = False
     """The terminal is in line mode, where every line of a paste is submitted by itself."""
+    just_pasted: bool = False
+    """Our paste went into an empty box moments ago, and has had no key."""
 
     @cached_property
     def rows(self) -> list[str]:
@@ -67,11 +69,16 @@ def is_rule(row: str) -> bool:
     return row.startswith("──") and row.rstrip().endswith("─")
 
 
+def columns_of(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
 def left_of(row: str, column: int) -> str:
     """The part of a row before a column, counting wide characters twice."""
     for index, character in enumerate(row):
-        if unicodedata.category(character) not in ("Mn", "Me", "Cf"):
-            column -= 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        column -= columns_of(character)
         if column < 0:
             return row[:index]
     return row

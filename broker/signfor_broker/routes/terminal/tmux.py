@@ -45,9 +45,6 @@ class Tmux:
     socket: str = ""
     """By default the server that tmux finds in the broker's environment."""
 
-    async def version(self) -> str:
-        return (await self._run("-V")).strip()
-
     async def panes(self) -> list[Listed]:
         wanted = "#{pane_id} #{window_id} #{window_index} #{pane_index} #{session_name}:#{window_name}"
         listed = []
@@ -83,11 +80,10 @@ class Tmux:
         paste = f"paste-buffer -d {'-p' * bracketed} -t {pane_id} -b"
         steps = [f"{paste} {buffer}", "display-message -p pasted"]
         if typed.head:
-            head = shlex.quote(typed.head.removesuffix("\n")) + r'"\n"'
             # The renaming fails, which ends the sequence, unless the rest was loaded.
             steps[:1] = [
                 f"set-buffer -b {buffer} -n {buffer}-rest",
-                f"set-buffer -b {buffer} {head}",
+                f"set-buffer -b {buffer} {shlex.quote(typed.head)}",
                 steps[0],
                 f"{paste} {buffer}-rest",
             ]

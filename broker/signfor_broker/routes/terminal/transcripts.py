@@ -1,7 +1,8 @@
 """The records of the agent in a pane, through the reader that its native route uses."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -9,20 +10,30 @@ from anyio import to_thread
 
 from signfor_broker.config import Config
 from signfor_broker.message import Message
-from signfor_broker.routes.base import Observation, Unreadable
+from signfor_broker.routes.base import Ledger, Observation, Unreadable, Wait
 from signfor_broker.routes.claude import doctor as claude_doctor
+from signfor_broker.routes.claude.parking import without_false_resets
 from signfor_broker.routes.claude.records import Records as ClaudeRecords
-from signfor_broker.routes.claude.registry import Registry, Session
-from signfor_broker.routes.codex.home import Home
+from signfor_broker.routes.claude.registry import NO_JOB, Registry, Session
+from signfor_broker.routes.codex.home import Home, thread_key
+from signfor_broker.routes.codex.mentions import would_attach
 from signfor_broker.routes.codex.records import CodexRecords
+from signfor_broker.routes.codex.rollout import Rollout
 from signfor_broker.routes.opencode.process import Process, process_of
 from signfor_broker.routes.opencode.records import OpenCodeRecords
 from signfor_broker.routes.records import Mark, Marks, Records, distinct_folders
+from signfor_broker.routes.tail import size_of
 from signfor_broker.routes.terminal.gemini_chats import GeminiRecords
 from signfor_broker.routes.terminal.pin import Pin
+from signfor_broker.routes.terminal.screen import Screen
 
 _NO_ENTRY = (
     "Claude Code's registry has no entry for the pane's process, as before its trust dialog or with --bare"
+)
+_RECENT = 5
+_STOPPED = "■ Conversation interrupted"
+_PAUSED = Wait(
+    "queue_paused", 1, "a person stopped Codex, and a new turn would set its queued mail going again"
 )
 
 
@@ -48,6 +59,14 @@ class Transcript:
     def status(self) -> str | None:
         """What the agent reports apart from its screen: `waiting` at a dialog, `busy` in a turn."""
         return None
+
+    async def obstacle(self, screen: Screen, readers: Callable[[], Collection[str]]) -> Wait | None:
+        """Why no turn may be started, though the box is clear."""
+        return None
+
+    async def would_attach(self, text: str) -> bool:
+        """For what depends on the agent's set-up, and so cannot be a profile's `hazard`."""
+        return False
 
 
 class _Claude(Transcript):
@@ -76,9 +95,12 @@ class _Claude(Transcript):
         if not (records := self._found([message.mark for message in watched])):
             raise Unreadable(_NO_ENTRY)
         try:
-            return await records.look(watched)
+            found = await records.look(watched)
         finally:
             self.behind = records.behind
+        if records.session.parked_job_id and not records.session.job() and self._pin.running():
+            raise Unreadable(NO_JOB, found=found)
+        return without_false_resets(found, records.session, watched)
 
     async def check(self) -> None:
         if not (records := self._found()):
@@ -155,6 +177,49 @@ class _OpenCode(_Blocking):
         return super()._mark(message_id) | {"process": msgspec.to_builtins(self._process)}
 
 
+class _Codex(_Blocking):
+    """Its daemon does not say which of the loaded threads a pane shows."""
+
+    def __init__(self, pin: Pin) -> None:
+        self._home, self._folder = codex_home(pin), pin.folder
+        super().__init__(CodexRecords([self._home]))
+
+    def _loaded(self) -> list[str]:
+        with suppress(Unreadable):
+            return [thread_id for thread_id in self._home.lock_files() if self._home.holder(thread_id)]
+        return []
+
+    def _paused(self) -> list[str]:
+        """The loaded threads whose queue a person has stopped."""
+        paused = []
+        for thread_id in self._loaded():
+            with suppress(Unreadable, OSError):
+                if self._home.queue(thread_id, {}) and (thread := self._home.thread(thread_id)):
+                    rollout = Rollout(
+                        self._home, thread_id, thread.rollout_path, size_of(thread.rollout_path)
+                    )
+                    rollout.read(thread, ())
+                    paused += [thread_key(thread_id)] * (rollout.turn == "interrupted")
+        return paused
+
+    async def obstacle(self, screen: Screen, readers: Callable[[], Collection[str]]) -> Wait | None:
+        paused = await to_thread.run_sync(self._paused)
+        shows_a_stop = any(row.startswith(_STOPPED) for row in screen.rows)
+        return _PAUSED if paused and (shows_a_stop or set(paused) & set(readers())) else None
+
+    async def would_attach(self, text: str) -> bool:
+        loaded = await to_thread.run_sync(self._loaded)
+        return await would_attach(self._home, next(iter(loaded), ""), text, self._folder)
+
+
+def last_readers(ledger: Ledger, pane: str) -> list[str]:
+    """The keys of the agents in whose records the pane's last recorded message was found."""
+    for message in ledger.handed_over(pane, _RECENT):
+        if readers := [note.data["reader"] for note in message.notes if note.data and "reader" in note.data]:
+            return readers
+    return []
+
+
 def codex_home(pin: Pin) -> Home:
     return Home(os.path.realpath(pin.agent_folder("CODEX_HOME", ".codex")))
 
@@ -164,7 +229,7 @@ def transcript_of(pin: Pin, config: Config) -> Transcript:
         case "claude":
             return _Claude(pin, config)
         case "codex":
-            return _Blocking(CodexRecords([codex_home(pin)]))
+            return _Codex(pin)
         case "opencode":
             return _OpenCode(pin, config)
         case "gemini":

@@ -1,8 +1,6 @@
 """Look, paste, look, submit, and at most one more Enter. One message at a time is in a pane's box."""
 
-import time
 from functools import partial
-from typing import NamedTuple
 
 import anyio
 
@@ -14,8 +12,10 @@ from signfor_broker.routes.terminal.box import (
     IN_THE_BOX,
     TRIES,
     Text,
+    has_arrived,
     is_taken,
     news,
+    only_in_memory,
     place_of,
     was_submitted,
 )
@@ -26,15 +26,9 @@ from signfor_broker.rules import Seen
 
 # All in seconds.
 _TO_APPEAR = 4
-_TO_APPEAR_LATE = 15
 _TO_REDRAW = 0.3  # A look can catch a screen half drawn.
 
 _RECENT = 20
-
-
-class _Paste(NamedTuple):
-    message_id: str
-    at: float
 
 
 class Typist:
@@ -43,8 +37,8 @@ class Typist:
         self._ledger = ledger
         self._key = key
         self._turn = anyio.Lock()
-        self._unsubmitted: _Paste | None = None
-        """The paste that has had no key. After a restart nobody knows, so only the guarded Enter is left."""
+        self._unsubmitted: str | None = None
+        """The message whose paste has had no key. A restart forgets it, and leaves only the guarded Enter."""
 
     async def obstacle(self) -> Wait | View:
         """Why nothing may be pasted now, or the view that shows the way clear."""
@@ -58,17 +52,24 @@ class Typist:
             return Wait("staged", self._pane.pause, "an earlier message has not left the input box")
         return view if view.reading.clear else self._wait(view)
 
-    async def deliver(self, message: Message, body: str) -> None:
-        """Paste once and submit. Raises NothingLeft if the way is no longer clear."""
+    def holds_our_text(self, view: View) -> bool:
+        """Whether the box holds a message that is staged. It records nothing."""
+        return any(
+            place_of(self._pane.pin.profile, view, message.id, partial(self._typed, message)) in IN_THE_BOX
+            for message in self._ledger.handed_over(self._key, _RECENT)
+            if not has_arrived(message)
+        )
+
+    async def deliver(self, message: Message, body: str, hazard: str = "") -> None:
+        """Paste once (a pointer, given a `hazard`) and submit. Raises NothingLeft if the way is blocked."""
         pin = self._pane.pin
         reads_lines = not pin.agent and process.reads_lines(pin.tty)
         async with self._turn:
-            if why := needs_pointer(pin.profile, message, body, reads_lines=reads_lines):
+            if why := hazard or needs_pointer(pin.profile, message, body, reads_lines=reads_lines):
                 # Before the paste, or after a crash an answer to the pointer would count as consumption.
                 await self._record(message, Note(Seen.POINTER, detail=why))
-            text = Text(
-                self._pane, message, compose(pin.profile, message, None if why else body, reads_lines)
-            )
+                message = self._ledger.message(message.id) or message
+            text = Text(self._pane, message, self._typed(message), fresh=True)
             await self._paste(text, reads_lines)
             notes = await self._submit(text, _TO_APPEAR)
             detail = "pasted into the pane"
@@ -87,7 +88,7 @@ class Typist:
             message = await self._account_for(view)
             if message and self._is_due(view, message):
                 text = self._text(message)
-                first = self._unsubmitted and self._unsubmitted.message_id == message.id
+                first = self._unsubmitted == message.id
                 await self._record(
                     message, *await (self._submit(text, _TO_REDRAW) if first else self._remedy(text))
                 )
@@ -105,7 +106,13 @@ class Typist:
                     f"Message {message_id} has had its one extra Enter.",
                     "Submit or clear it in the pane itself.",
                 )
-            await self._record(message, *await self._remedy(self._text(message)))
+            if not self._pane.pin.agent and was_submitted(message):
+                again = "the program has taken this line before, and would get it twice"
+                await self._record(message, Note(Seen.REMEDY_REFUSED, detail=again))
+            else:
+                await self._record(
+                    message, *await self._remedy(Text(self._pane, message, self._typed(message)))
+                )
 
     async def _paste(self, text: Text, reads_lines: bool) -> None:
         for _ in range(TRIES):
@@ -114,7 +121,7 @@ class Typist:
                 raise NothingLeft(self._wait(view))
             if view.screen and view.screen.reads_lines != reads_lines:
                 break
-            self._unsubmitted = _Paste(text.message.id, time.monotonic())
+            self._unsubmitted = text.message.id
             if await self._pane.paste(view, text.message.id, text.typed):
                 return
             self._unsubmitted = None
@@ -148,15 +155,30 @@ class Typist:
     async def _account_for(self, view: View) -> Message | None:
         """Record what the view adds about recent messages, and return the newest whose text is in the box."""
         in_box, seen = None, []
+        tail_is_taken = came_back = False
         for message in self._ledger.handed_over(self._key, _RECENT):
             if message.verdict.transport == "sending":
                 continue
             place = place_of(self._pane.pin.profile, view, message.id, partial(self._typed, message))
-            if place == "alone" and in_box:
-                continue  # An older message with the same body has the same last rows.
-            if self._unsubmitted and self._unsubmitted.message_id == message.id:
-                on_its_way = time.monotonic() - self._unsubmitted.at < _TO_APPEAR_LATE
-                if place == "absent" and on_its_way and not (message.has(Seen.STAGED) or view.gone):
+            if place == "alone" and tail_is_taken:
+                place = "out_of_view"  # An older message with the same body has the same last rows.
+            tail_is_taken |= place in IN_THE_BOX
+            if has_arrived(message):
+                place = "absent"
+            elif (
+                place == "out_of_view"
+                and came_back
+                and (only_in_memory(message) or message.has(Seen.RETURNED))
+            ):
+                # An agent gives back its whole queue at once, and the oldest scrolls out of view.
+                place = "with_other_text"
+            came_back = bool(self._pane.pin.agent) and place in IN_THE_BOX and was_submitted(message)
+            if self._unsubmitted == message.id:
+                if (
+                    place == "absent"
+                    and self._pane.just_pasted
+                    and not (message.has(Seen.STAGED) or view.gone)
+                ):
                     continue
                 if place == "absent" or was_submitted(message) or is_taken(message):
                     self._unsubmitted = None
@@ -179,7 +201,8 @@ class Typist:
         return compose(self._pane.pin.profile, message, body)
 
     def _text(self, message: Message) -> Text:
-        return Text(self._pane, message, self._typed(message))
+        appears_late = self._unsubmitted == message.id and self._pane.just_pasted
+        return Text(self._pane, message, self._typed(message), fresh=appears_late)
 
     def _wait(self, view: View) -> Wait:
         return Wait(view.reading.blocker or "draft", None if view.gone else self._pane.pause, view.detail)

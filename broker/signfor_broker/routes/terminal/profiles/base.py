@@ -4,6 +4,7 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
+from urllib.parse import quote
 
 from signfor_broker.routes.terminal.screen import Reading, Screen
 
@@ -16,7 +17,8 @@ class Typed(NamedTuple):
     """Our text, as the pastes that carry it."""
 
     head: str
-    """Pasted by itself, so that the message's id stays in view when the rest collapses to a placeholder."""
+    """Pasted by itself, so that the message's id stays in view when the rest collapses to a placeholder.
+    It has no line break, with which a small pane would collapse it too."""
     rest: str
 
 
@@ -42,6 +44,8 @@ class Profile(ABC):
     title: ClassVar[str]
     hazard: ClassVar[re.Pattern[str]] = re.compile("(?!)")
     """Matches each character that the program would act on or alter."""
+    line_break: ClassVar[str] = "\n"
+    """What is typed for each of the envelope's line breaks."""
     submit_key: ClassVar[str] = "\r"
     settle: ClassVar[float] = 0
     """For how many seconds after a paste the key would be taken for a newline."""
@@ -50,14 +54,23 @@ class Profile(ABC):
     def read(self, screen: Screen) -> Reading:
         """Read the current input box, never the history. When in doubt, return UNKNOWN."""
 
+    def inert_address(self, address: str) -> str:
+        """A pointer names the sender too, so an address such as qa@build-2 must be escaped instead."""
+
+        def escaped(found: re.Match[str]) -> str:
+            return r"\@" if found[0] == "@" else quote(found[0], safe="")
+
+        # The envelope puts a comma after it, which would make a mention of a final @.
+        return self.hazard.sub(escaped, f"{address},")[:-1]
+
     def placeholder(self, paste: str) -> str | None:
         """A pattern for what this paste collapses to, without its spaces."""
         return None
 
-    def holds(self, screen: Screen, typed: Typed) -> bool:
-        """Whether the box holds exactly this text."""
+    def holds(self, screen: Screen, typed: Typed, *, all_in_view: bool = False) -> bool:
+        """Whether the box holds exactly this text, by default as far as it is in view."""
         reading = self.read(screen)
-        if not (shown := squashed(reading.box or "")):
+        if not (shown := squashed(reading.box or "")) or (all_in_view and reading.scrolled):
             return False
         whole = squashed(typed.head + typed.rest)
         if shown == whole or (reading.scrolled and whole.endswith(shown)):

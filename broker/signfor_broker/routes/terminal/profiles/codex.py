@@ -2,6 +2,7 @@
 
 import re
 
+from signfor_broker.routes.codex.mentions import without_mentions
 from signfor_broker.routes.terminal.profiles.base import Profile
 from signfor_broker.routes.terminal.screen import DIALOG, UNKNOWN, Reading, Screen, left_of
 
@@ -10,15 +11,11 @@ _ASKS = re.compile(r"\[ . \] Action Required")
 _SPINNER = re.compile("[\u2801-\u28ff]")
 _WORKING = re.compile(r"^\S .*\(.*esc to interrupt\)", re.MULTILINE)
 _DISCONNECTED = re.compile(r"^\S Reconnecting to server", re.MULTILINE)
-# An amount, and the variables that Codex itself passes over.
-_NEVER_A_SKILL = r"\d+|HOME|PATH|USER|SHELL|PWD|TMPDIR"
 
 
 class Codex(Profile):
     name = "codex"
     title = "Codex"
-    # $name attaches the skill of that name, wherever it stands.
-    hazard = re.compile(rf"\$(?=[\w:-])(?!({_NEVER_A_SKILL})(?![\w:-]))|(?<=\[)@", re.ASCII)
     # Enter would abort a running request, and would answer an approval.
     submit_key = "\t"
 
@@ -44,6 +41,9 @@ class Codex(Profile):
             scrolled,
             busy=bool(_SPINNER.match(screen.title) or _WORKING.search(above)),
         )
+
+    def inert_address(self, address: str) -> str:
+        return without_mentions(address)
 
     def placeholder(self, paste: str) -> str:
         return rf"\[PastedContent{len(paste)}chars\]"

@@ -29,7 +29,8 @@ class OpenCode(Profile):
             top -= 1
         # The block is a blank row, the box, a blank row, and the agent with its model.
         box = range(top + 1, bottom - 2)
-        if screen.cursor_y not in box or screen.cursor_x < len(margin):
+        # An edge that is half drawn would cut a draft out of view.
+        if screen.cursor_y not in box or not len(margin) <= screen.cursor_x < edge.end():
             return DIALOG  # A picker lies over the screen, and the cursor is in its search field.
         text = "\n".join(rows[y][len(margin) :] for y in box)
         if rows[bottom - 1][len(margin) :].split()[:1] == ["Shell"]:
