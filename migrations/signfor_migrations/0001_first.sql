@@ -105,3 +105,60 @@ CREATE TABLE meta (
     key   TEXT PRIMARY KEY,
     value NOT NULL
 ) WITHOUT ROWID;
+
+-- The search index is one FTS5 table, search_<part>, for each run of sequence numbers. They are made when
+-- someone searches. `through` is the last message that a part has taken in.
+CREATE TABLE search_parts (
+    part    INTEGER PRIMARY KEY,
+    through INTEGER NOT NULL
+);
+
+-- What someone said of a message afterwards. `ruling` is what counts of it: '' unless it is the operator's word.
+CREATE TABLE outcomes (
+    message INTEGER PRIMARY KEY,
+    ruling  TEXT NOT NULL,
+    outcome TEXT NOT NULL
+);
+
+-- A later message may get a deleted one's number, and must not inherit its outcome.
+CREATE TRIGGER outcome_goes_with_message AFTER DELETE ON messages BEGIN
+    DELETE FROM outcomes WHERE message = old.seq;
+END;
+
+-- Each rule's latest version. `cited` is a copy of its episodes, which outlives their messages.
+CREATE TABLE rules (
+    id    INTEGER PRIMARY KEY,
+    name  TEXT NOT NULL UNIQUE,
+    state TEXT NOT NULL,
+    rule  TEXT NOT NULL,
+    cited TEXT NOT NULL
+);
+
+CREATE INDEX approved_rules ON rules (id) WHERE state = 'approved';
+
+CREATE TABLE rule_history (
+    id      INTEGER PRIMARY KEY,
+    name    TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    at      INTEGER NOT NULL,
+    action  TEXT NOT NULL,
+    actor   TEXT NOT NULL,
+    detail  TEXT NOT NULL
+);
+
+CREATE INDEX history_of_rule ON rule_history (name);
+
+-- The other hosts that were ever heard from. Mail for one of them waits while it is away.
+CREATE TABLE link_hosts (
+    name TEXT PRIMARY KEY
+) WITHOUT ROWID;
+
+-- What another host has yet to confirm, in order. A row commits together with the change that calls for it.
+CREATE TABLE link_outbox (
+    n          INTEGER PRIMARY KEY,
+    host       TEXT NOT NULL,
+    task       TEXT NOT NULL,
+    message_id TEXT NOT NULL
+);
+
+CREATE INDEX outbox_by_host ON link_outbox (host);
