@@ -1,5 +1,8 @@
 """A short run of each fuzz target with a fixed seed, and the faults that longer runs have found."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
 from signfor_broker.envelope import header
@@ -8,6 +11,7 @@ from signfor_broker.routes.terminal.gemini_chats import Chat
 from tests.fuzz import envelopes, records
 from tests.fuzz.__main__ import MODULES, run
 from tests.fuzz.target import OTHER, OURS, as_lines
+from tests.test_screens import captures, profile_of, screen_of
 
 SLOW = {"screens": 300, "history": 300, "envelopes": 600, "link": 600}
 
@@ -36,6 +40,13 @@ def test_a_header_in_something_other_than_a_prompts_text_proves_nothing():
     assert Chat().read(as_lines(record), "") == []
 
 
+def test_a_half_drawn_edge_does_not_hide_a_draft():
+    name = next(name for name in captures("staged") if name.startswith("opencode/"))
+    screen = screen_of(name)
+    half_drawn = replace(screen, capture=re.sub("▀+", "▀", screen.capture))
+    assert half_drawn != screen and not profile_of(name).read(half_drawn).clear
+
+
 def test_a_deeply_nested_line_does_not_hide_the_proof_after_it():
     codex = records.TARGETS["codex"]
     consumed = next(filter(codex.check, codex.seeds()))
@@ -50,6 +61,7 @@ def test_a_deeply_nested_line_does_not_hide_the_proof_after_it():
         "lead|done|[signfor🙂end]",
         "lead|[\u00adsignfor body]|hello",
         "lead@|done|hello",
+        "\u200dlead|done|hello",
         "lead\u200b\u200d|done|hello",
     ],
 )
