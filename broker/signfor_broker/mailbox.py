@@ -1,18 +1,22 @@
 """The route for peers that pull. Mail is offered until it is acked, so a reader that dies loses nothing."""
 
 import time
+from collections.abc import Container
 from weakref import WeakKeyDictionary
 
 from signfor.wire import AckResult, InboxQuery, Page, Receipt
-from signfor_broker.directory import Actor, mailbox
+from signfor_broker.actor import Actor
+from signfor_broker.directory import mailbox
 from signfor_broker.message import MAILBOX, Message
 from signfor_broker.receipts import BODY_BUDGET, Receipts
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
 from signfor_broker.store.transaction import Commit, Tx
-from signfor_broker.wakeup import Waiters
+from signfor_broker.wakeup import Waiters, Wakeup
 
 _RECEIPT_SIZE = 600
+_STREAM, _STREAM_GAP, _LONGEST_FILL = 8, 0.01, 0.05
+"""This many messages, with no gap of this many seconds, are a stream."""
 _OFFER = "INSERT INTO offered VALUES (?1, ?2) ON CONFLICT DO UPDATE SET through = ?2 WHERE through < ?2"
 
 
@@ -23,11 +27,23 @@ class Mailboxes:
         self._readers = Waiters[str]()
         self._chosen = WeakKeyDictionary[Tx, int]()
         """How much a commit holds in pages. Once that is a lot, further readers take the next commit."""
+        self._last_mail: tuple[Container[str], float] = (), 0
         store.listeners.append(self._wake_readers)
 
     def _wake_readers(self, commit: Commit) -> None:
-        if self._readers:
-            self._readers.notify(commit.joined)
+        if commit.joined:
+            self._last_mail = commit.joined, time.monotonic()
+            if self._readers:
+                self._readers.notify(commit.joined)
+
+    async def _let_page_fill(self, key: str, limit: int, news: Wakeup) -> None:
+        """While mail streams in, a moment's wait saves the reader many small fetches and acks."""
+        mailboxes, at = self._last_mail
+        if key in mailboxes and time.monotonic() - at < _STREAM_GAP:
+            give_up = at + _LONGEST_FILL
+            while _STREAM <= self._store.backlog[key] < limit and time.monotonic() < give_up:
+                if not await news.wait(_STREAM_GAP):
+                    return
 
     async def inbox(self, name: str, query: InboxQuery) -> Page[Receipt]:
         key, after = mailbox(name).key, int(query.cursor or 0)
@@ -53,6 +69,8 @@ class Mailboxes:
 
         with self._readers.on([key]) as news:
             while True:
+                if query.wait > _LONGEST_FILL:
+                    await self._let_page_fill(key, query.limit, news)
                 offered = await self._store.write(offer) if self._store.backlog[key] else ([], None)
                 if offered is None:
                     continue
