@@ -1,4 +1,4 @@
-"""The broker's process. `signfor serve` and `signfor up` start it, with their options as one JSON argument."""
+"""The broker's process. `signfor serve` and `up` start it, with their options as one JSON argument."""
 
 import contextlib
 import errno

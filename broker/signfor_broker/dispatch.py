@@ -57,7 +57,7 @@ class Dispatch:
         self._posts: dict[str, _Post] = {}
 
     async def resume(self) -> None:
-        """Take up what the last run left. A hand-over that it had begun may have arrived, and is not repeated."""
+        """Take up what the last run left. A hand-over that it began may have arrived, and is not repeated."""
         keys = [
             key for (key,) in await self._store.scan(f"SELECT DISTINCT receiver FROM messages {UNSETTLED}")
         ]

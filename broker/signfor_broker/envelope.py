@@ -70,5 +70,5 @@ def _wrap(message: Message, content: list[str], *, whole: bool = True) -> str:
     lines.append(NO_AUTHORITY)
     if whole:
         lines += sections(details.delegation, details.report)
-    # The fixed last line also keeps a body's last word from opening a completion or escaping the Enter.
+    # The fixed last line keeps a body's last word from opening a completion or escaping the Enter.
     return "\n".join([header(message.id), *map(_quoted, lines), *content, "[signfor end]"])

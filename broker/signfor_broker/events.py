@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from signfor.wire import Event, Gap
+from signfor_broker.actor import Actor
 from signfor_broker.clock import rfc3339
-from signfor_broker.directory import Actor
 from signfor_broker.message import Message
 from signfor_broker.rules import Seen, verdict
 from signfor_broker.store.database import Store

@@ -22,7 +22,8 @@ from signfor.wire import (
     Why,
 )
 from signfor_broker import clock
-from signfor_broker.directory import Actor, Directory, Target
+from signfor_broker.actor import Actor, Target
+from signfor_broker.directory import Directory
 from signfor_broker.message import MAILBOX, Details, Message
 from signfor_broker.permissions import require_party
 from signfor_broker.receipts import BODY_BUDGET, Receipts, exit_code

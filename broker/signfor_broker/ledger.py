@@ -10,7 +10,7 @@ from signfor.errors import SignforError
 from signfor.ids import ID_PATTERN
 from signfor.wire import Caller, PeerRequest, SendRequest
 from signfor_broker import observations
-from signfor_broker.directory import Target
+from signfor_broker.actor import Target
 from signfor_broker.message import Message, Stage
 from signfor_broker.routes.base import Binding, Observation
 from signfor_broker.rules import Seen
@@ -43,7 +43,8 @@ class BrokerLedger:
 
     def handed_over(self, receiver: str, limit: int) -> list[Message]:
         return self._broker.store.select(
-            "INDEXED BY pushed WHERE route != 'mailbox' AND receiver = ? AND facts & ? ORDER BY seq DESC LIMIT ?",
+            "INDEXED BY pushed WHERE route != 'mailbox' AND receiver = ? AND facts & ?"
+            " ORDER BY seq DESC LIMIT ?",
             receiver,
             1 << Seen.INTENT,
             limit,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from signfor.wire import MessageQuery, Page, PageQuery, Receipt
-from signfor_broker.directory import Actor
+from signfor_broker.actor import Actor
 from signfor_broker.message import Message
 from signfor_broker.permissions import require_party
 from signfor_broker.receipts import Receipts

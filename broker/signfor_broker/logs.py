@@ -33,7 +33,7 @@ def _frames_only(logger: Any, method: str, event: EventDict) -> EventDict:
 
 
 class _Libraries(logging.Handler):
-    """Libraries quote the requests that they cannot parse, tokens included, so only the template is logged."""
+    """Libraries quote requests that they cannot parse, tokens included, so only the template is logged."""
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None

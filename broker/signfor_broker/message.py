@@ -38,7 +38,7 @@ class Note(Struct, array_like=True, omit_defaults=True, gc=False):
     locator: str = ""
     """Where a person finds the record, such as `path:offset`. The same kind and locator is stored once."""
     data: dict[str, Any] | None = None
-    """For the broker alone. `reader` is the key of the agent whose record this is, which may then ack or reply."""
+    """For the broker alone. `reader` is the key of the agent whose record this is; it may ack or reply."""
 
 
 class Details(Struct, omit_defaults=True, frozen=True):

@@ -1,7 +1,7 @@
 """What a confined caller (MCP, or a peer's token) may touch: its own messages and their threads."""
 
 from signfor.errors import SignforError, bad_input
-from signfor_broker.directory import Actor
+from signfor_broker.actor import Actor
 from signfor_broker.message import Message
 from signfor_broker.store.rows import Rows
 

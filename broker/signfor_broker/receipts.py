@@ -6,8 +6,8 @@ from functools import lru_cache
 from signfor.errors import SignforError
 from signfor.goals import default_goal, outcome
 from signfor.wire import Advice, Attention, Evidence, Problem, Receipt, Window
+from signfor_broker.actor import Actor
 from signfor_broker.clock import rfc3339
-from signfor_broker.directory import Actor
 from signfor_broker.message import Message, Note, parse_trail
 from signfor_broker.rules import Seen, bits, verdict
 from signfor_broker.store.rows import Rows

@@ -12,8 +12,9 @@ from signfor.errors import SignforError, bad_input
 from signfor.ids import ID_PATTERN, new_ids
 from signfor.wire import MAX_BODY, SendRequest
 from signfor_broker import lifecycle
+from signfor_broker.actor import Actor, Target
 from signfor_broker.clock import millis
-from signfor_broker.directory import Actor, Directory, Target, mailbox
+from signfor_broker.directory import Directory, mailbox
 from signfor_broker.loop_brake import Chain, LoopBrake
 from signfor_broker.mailbox import can_withdraw
 from signfor_broker.message import LINK, MAILBOX, NO_DETAILS, Details, Message, Note, encode_details
@@ -94,7 +95,7 @@ class Sending:
         return outcomes + await self.send_all(later, actor) if later else outcomes
 
     def _shared_plans(self, actor: Actor) -> dict[tuple[Any, ...], Plan]:
-        """A stream of batches to registered peers reuses its plans, for a moment and while no peer changes."""
+        """A stream of batches to peers reuses its plans, for a moment and while no peer changes."""
         now, version = time.monotonic(), self._directory.version
         planned_for, planned_version, planned_at = self._planned
         if now - planned_at > _PLAN_LIFETIME or version != planned_version or actor != planned_for:

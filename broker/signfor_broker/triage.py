@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from signfor.errors import SignforError, bad_input
 from signfor.wire import SendRequest
 from signfor_broker import lifecycle
+from signfor_broker.actor import Actor
 from signfor_broker.clock import millis
-from signfor_broker.directory import Actor
 from signfor_broker.dispatch import Dispatch
 from signfor_broker.loop_brake import LoopBrake
 from signfor_broker.mailbox import can_withdraw
@@ -181,7 +181,7 @@ class Triage:
             )
             if never_arrived:
                 raise bad_input(
-                    f"Message {message.id} has not reached {message.recipient}, so it has no result to accept.",
+                    f"Message {message.id} has not reached {message.recipient}, so there is no result.",
                     "Cancel or dismiss it if the work is no longer needed.",
                     "conflict",
                 )

@@ -1,4 +1,4 @@
-"""Serve all of one receiver's open windows: look when its records change, and close each after a last look."""
+"""Serve one receiver's open windows: look when its records change, and close each after a last look."""
 
 import anyio
 import structlog

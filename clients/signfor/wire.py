@@ -215,7 +215,7 @@ class BatchResult(Struct):
 
 class BatchQuery(Request):
     compact: bool = False
-    """An item may then be a number: the index of an earlier receipt that differs only in its id and thread."""
+    """An item may then be the index of an earlier receipt that differs only in its id and thread."""
 
 
 class WaitQuery(Request):

@@ -1,1 +1,1 @@
-"""The HTTP API. Each module here declares its endpoints; `endpoints.py` serves and `openapi.py` describes them."""
+"""The HTTP API. Modules here declare endpoints; `server.py` serves and `openapi.py` describes them."""

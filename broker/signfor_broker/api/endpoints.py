@@ -17,8 +17,8 @@ from aiohttp.http import HttpProcessingError
 from signfor.errors import SignforError, bad_input
 from signfor.locate import CALLER_HEADER
 from signfor.wire import MAX_BODY, Caller
+from signfor_broker.actor import Actor
 from signfor_broker.broker import Broker
-from signfor_broker.directory import Actor
 from signfor_broker.permissions import forbidden
 from signfor_broker.store.database import store_unavailable
 

@@ -10,8 +10,8 @@ from aiohttp import web
 from signfor.errors import SignforError, bad_input
 from signfor.sse import KEEPALIVE, START_HEADER
 from signfor.wire import Cursor, Event, EventQuery, Gap
+from signfor_broker.actor import Actor
 from signfor_broker.api.endpoints import Call, endpoint
-from signfor_broker.directory import Actor
 
 _SSE = "text/event-stream"
 _STALLED = 300

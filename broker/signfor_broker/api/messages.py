@@ -19,9 +19,9 @@ from signfor.wire import (
     SendRequest,
     WaitQuery,
 )
+from signfor_broker.actor import Actor
 from signfor_broker.api.endpoints import Call, decode, endpoint
 from signfor_broker.broker import Broker
-from signfor_broker.directory import Actor
 from signfor_broker.listing import list_messages
 from signfor_broker.message import Message, Note
 from signfor_broker.permissions import require_party

@@ -18,10 +18,10 @@ from signfor.wire import (
     Token,
     TokenRequest,
 )
+from signfor_broker.actor import Actor
 from signfor_broker.api.access import digest, new_token
 from signfor_broker.api.endpoints import Call, endpoint
 from signfor_broker.clock import rfc3339
-from signfor_broker.directory import Actor
 from signfor_broker.permissions import forbidden, require_identity
 from signfor_broker.store.transaction import Tx
 

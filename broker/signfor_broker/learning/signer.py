@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from signfor.errors import SignforError
 from signfor.wire import Caller
 from signfor.wire_learning import Signed
-from signfor_broker.directory import Actor, Directory
+from signfor_broker.actor import Actor
+from signfor_broker.directory import Directory
 from signfor_broker.permissions import forbidden
 
 OPERATOR = Actor().label

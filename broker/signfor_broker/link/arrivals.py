@@ -12,7 +12,8 @@ from signfor.errors import SignforError, bad_input
 from signfor.ids import new_id
 from signfor.wire import SendRequest
 from signfor_broker import clock
-from signfor_broker.directory import Actor, Target, check_text, remote
+from signfor_broker.actor import Actor, Target
+from signfor_broker.directory import check_text, remote
 from signfor_broker.link import evidence
 from signfor_broker.link.network import new_call
 from signfor_broker.link.protocol import Absent, Answer, Frame, Knock, Order, Terms

@@ -77,7 +77,8 @@ class Store(Rows):
     def write(self, work: Callable[[Tx], T]) -> asyncio.Future[T]:
         """Run `work` in the next commit, and finish when that is on disk. Cancelling does not stop it.
 
-        `work` runs on the event loop, so it must be short. It may run twice, if a neighbour's failure rolls it back.
+        `work` runs on the event loop, so it must be short.
+        It may run twice, if a neighbour's failure rolls it back.
         """
         job = _Job(work, asyncio.get_running_loop().create_future())
         self._jobs.append(job)
@@ -104,7 +105,7 @@ class Store(Rows):
         await self.write(lambda tx: tx.set_meta("checked", f"{tx.now}:{os.urandom(4).hex()}"))
 
     async def maintain(self, script: str) -> None:
-        """Run SQL that takes long or cannot be in a transaction, such as a checkpoint, on the writer's thread."""
+        """Run SQL that is slow or cannot be in a transaction, such as a checkpoint, off the event loop."""
         with anyio.CancelScope(shield=True):
             async with self._between_commits:
                 await self._writer_thread.executescript(script)
@@ -199,7 +200,7 @@ class Store(Rows):
                     log.exception("listener_failed")
 
     async def _sync(self) -> None:
-        """On a quick disk the trip to a thread takes longer than the commit. A slow one must not stall reads."""
+        """On a quick disk a thread costs more than the commit. A slow disk must not stall reads."""
         started = time.monotonic()
         if self._commits_are_quick:
             self._writer.commit()
@@ -235,7 +236,8 @@ def store_unavailable(error: sqlite3.Error) -> SignforError:
         "store_unavailable",
         f"The store cannot be used: {error}.",
         "Nothing was stored or changed.",
-        "Retry once the disk has room and no other program locks signfor.db. If it is damaged, restore a backup.",
+        "Retry once the disk has room and no other program locks signfor.db."
+        " If it is damaged, restore a backup.",
     )
 
 

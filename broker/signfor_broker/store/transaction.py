@@ -223,7 +223,8 @@ class Tx(Rows):
                     verified[message.receiver] = message  # Whichever of its names was used.
         if counts:
             self.db.executemany(
-                "INSERT INTO audit_counts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
+                "INSERT INTO audit_counts VALUES (?, ?, ?)"
+                " ON CONFLICT DO UPDATE SET count = count + excluded.count",
                 [(*group, count) for group, count in counts.items() if group[1]],
             )
             self.db.execute("DELETE FROM audit_counts WHERE count = 0")

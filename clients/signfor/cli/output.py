@@ -56,6 +56,7 @@ def receipt_lines(receipt: Any) -> list[str]:
     sender = receipt["sender"] and f"{receipt['sender']} ({receipt['sender_identity']})"
     waiting = f" (waiting for: {receipt['waiting_for']})" if receipt["waiting_for"] else ""
     attention = receipt["attention"]
+    dismissed = ", dismissed" if receipt.get("dismissed") else ""
     fields = {
         "Message": receipt["message_id"],
         "From": sender,
@@ -71,8 +72,7 @@ def receipt_lines(receipt: Any) -> list[str]:
         "Effect": receipt["effect_status"],
         "Pointer": receipt.get("pointer") and "yes: the agent was told to read the body with `signfor read`",
         "Remedy": receipt["remedy"],
-        "Attention": attention
-        and f"{attention['reason']} ({attention['layer']}){', dismissed' if receipt.get('dismissed') else ''}",
+        "Attention": attention and f"{attention['reason']} ({attention['layer']}){dismissed}",
         "Next": attention and attention["next_action"],
         "Warning": receipt.get("warning"),
     }
