@@ -152,3 +152,19 @@ def test_two_agents_ids_at_once_are_an_error(team):
     assert result.code in (2, 3)
     assert "--as" in result.err
     assert team.messages() == []
+
+
+def test_a_parked_process_gets_nothing_and_its_job_is_the_agent(rig):
+    parked = FakeClaude(rig, "bob")
+    rig.register("qa", "claude:bob")
+    parked.update_entry(parkedJobId="7a022779")
+    early = rig.send("qa", "hi")["message_id"]
+    rig.wait_for(early, transport_status="pending", waiting_for="offline")
+    job = FakeClaude(rig, "bob")
+    job.update_entry(jobId="7a022779")
+    FakeClaude(rig, "spare").update_entry(jobId="171a70c7", spare=True)
+    assert sorted(listed(rig)) == ["bob", "qa"]
+    for message_id in early, *(rig.send(to, "hi")["message_id"] for to in ("bob", f"claude:{parked.pid}")):
+        rig.wait_for(message_id, effect_status="consumed")
+    assert (len(job.answered), parked.received) == (3, [])
+    assert rig.cli("whoami", "--json", env=job.env).json["name"] == "qa"

@@ -77,7 +77,7 @@ def test_a_program_is_known_by_its_own_name_or_its_scripts(command, program, int
 
 def test_a_corrected_prompt_frees_the_mail_that_waits(rig):
     tui = ScriptedTui(rig, "qa")
-    tui.register(prompt=">>> ")
+    assert "matches no" in rig.cli("register", "qa", f"tmux:{tui.id}", "--prompt", ">>> ").err
     message_id = send(rig)
     rig.wait_for(message_id, waiting_for="unknown_screen")
     assert all(said in rig.cli("doctor").out for said in ("--prompt", f"qa (tmux:{tui.id})"))

@@ -266,7 +266,8 @@ def test_a_draft_is_left_alone(rig):
 def test_a_refused_enter_is_left_for_a_person_to_spend(rig):
     tui = registered(rig, swallow=1, on_enter={"suffix": "a person's words"})
     message_id = send(rig)
-    rig.wait_for(message_id, effect_status="staged", remedy="submit_refused")
+    receipt = rig.wait_for(message_id, effect_status="staged", remedy="submit_refused")
+    assert "signfor submit" in receipt["attention"]["next_action"]
     refused = rig.cli("submit", message_id, "--json")
     assert (refused.code, refused.json["remedy"]) == (1, "submit_refused")
 

@@ -110,7 +110,8 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     ),
     "dropped": (
         "transport",
-        "It did not reach the model. Remove the cause that the evidence names, then decide if it is still needed.",
+        "It did not reach the model. Remove the cause that the evidence names, then"
+        " decide if it is still needed.",
     ),
     "not_sent": (
         "transport",
@@ -118,16 +119,19 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     ),
     "stuck_pending": (
         "transport",
-        "It waits for {to} (blocker: {blocker}) and goes by itself once that clears. If {to} has exited, register it"
+        "It waits for {to} (blocker: {blocker}) and goes by itself once that clears."
+        " If {to} has exited, register it"
         " again or use `signfor resend {id} --to ADDRESS`; or withdraw it with `signfor cancel {id}`.",
     ),
     "loop_brake": (
         "task_semantics",
-        "These agents keep waking each other. Read `signfor thread {id}`, then `signfor release {id}` or cancel it.",
+        "These agents keep waking each other. Read `signfor thread {id}`, then"
+        " `signfor release {id}` or cancel it.",
     ),
     "not_consumed": (
         "receiver_evidence",
-        f"{{to}} has it, but was not seen to take it in. Check that the agent and its model work, then {_VERIFY}.",
+        f"{{to}} has it, but was not seen to take it in. Check that the agent and its"
+        f" model work, then {_VERIFY}.",
     ),
     "queue_paused": (
         "inbound_policy",
@@ -139,11 +143,13 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     ),
     "vanished": (
         "inbound_policy",
-        f"It left the queue of {{to}} without a record, as when a hook blocks it. Check its hooks, then {_VERIFY}.",
+        f"It left the queue of {{to}} without a record, as when a hook blocks it."
+        f" Check its hooks, then {_VERIFY}.",
     ),
     "receiver_gone": (
         "addressing",
-        "{to} exited before it finished with this. Check what it had done before you give the work to another.",
+        "{to} exited before it finished with this. Check what it had done before you"
+        " give the work to another.",
     ),
     "receiver_reset": (
         "task_semantics",
@@ -152,7 +158,8 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
     ),
     "evidence_unreadable": (
         "receiver_evidence",
-        f"The records of {{to}} could not be read, so nothing is known. Run `signfor doctor`, then {_VERIFY}.",
+        f"The records of {{to}} could not be read, so nothing is known."
+        f" Run `signfor doctor`, then {_VERIFY}.",
     ),
     "reply_overdue": (
         "task_semantics",
@@ -163,7 +170,8 @@ ATTENTION: dict[str, tuple[Layer, str]] = {
 ELSEWHERE = " {to} is on another host, and `signfor doctor` here shows the link."
 
 MAILED = {
-    "accepted_unverified": "It is still in the mailbox of {to}, not acked. Check that its reader runs and acks.",
+    "accepted_unverified": "It is still in the mailbox of {to}, not acked. Check that its reader runs"
+    " and acks.",
 }
 
 

@@ -61,10 +61,10 @@ class Ledger(Protocol):
     async def record(self, receiver: str, observations: Iterable[Observation]) -> list[Observation]:
         """Commit evidence from the receiver with this key, and return what was new.
 
-        Ids that are unknown, never handed over or another receiver's are ignored, and so are repeats:
-        the same kind and locator, or without a locator a fact that already holds. So REMEDY_INTENDED is
-        returned once only, and never after the message was consumed. A note with `data={"fresh_window": True}`
-        also opens a fresh follow-up window.
+        Ids that are unknown, never handed over or another receiver's are ignored, and so are repeats: the
+        same kind and locator, or without a locator a fact that already holds. So REMEDY_INTENDED is returned
+        once only, and never after the message was consumed. A note with `data={"fresh_window": True}` also
+        opens a fresh follow-up window.
         """
 
     def message(self, message_id: str) -> Message | None: ...
@@ -139,20 +139,20 @@ class Receiver(ABC):
     async def hand_over(self, message: Message, body: str) -> Sequence[Note]:
         """Send once, after the intent is on disk, and return what was observed.
 
-        That is ACCEPTED (with POINTER first where one stood in for the body, and anything seen since), or REJECTED
-        if it provably was not taken and never will be. `NothingLeft` puts it back to `pending`;
-        any other exception, or the timeout, makes it `unconfirmed`. A long hand-over may record as it goes.
+        That is ACCEPTED (with POINTER first where one stood in for the body, and anything seen since), or
+        REJECTED if it provably was not taken and never will be. `NothingLeft` puts it back to `pending`; any
+        other exception, or the timeout, makes it `unconfirmed`. A long hand-over may record as it goes.
         """
 
     @abstractmethod
     async def look(self, watched: Sequence[Message]) -> list[Observation]:
         """Report what is new, for any of our messages, reading only what was not read before.
 
-        `watched` is every message with an open window or an awaited reply, oldest first. One that this object did
-        not hand over, or that comes back after a gap (a restart, `verify`), needs the records from its mark on.
-        Report GONE for them when the receiver has exited for good and its records are read to the end, and RESET
-        for those it consumed in a conversation that it has since left. Raise `Unreadable` rather than find nothing.
-        It runs whenever one of `files` changes, and every `look_interval` seconds.
+        `watched` is every message with an open window or an awaited reply, oldest first. One that this object
+        did not hand over, or that comes back after a gap (a restart, `verify`), needs the records from its
+        mark on. Report GONE for them when the receiver has exited for good and its records are read to the
+        end, and RESET for those it consumed in a conversation that it has since left. Raise `Unreadable`
+        rather than find nothing. It runs whenever one of `files` changes, and every `look_interval` seconds.
         """
 
     look_interval: float = 1.0

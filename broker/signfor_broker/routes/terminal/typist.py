@@ -68,8 +68,7 @@ class Typist:
             if why := hazard or needs_pointer(pin.profile, message, body, reads_lines=reads_lines):
                 # Before the paste, or after a crash an answer to the pointer would count as consumption.
                 await self._record(message, Note(Seen.POINTER, detail=why))
-                message = self._ledger.message(message.id) or message
-            text = Text(self._pane, message, self._typed(message), fresh=True)
+            text = Text(self._pane, message, compose(pin.profile, message, None if why else body), fresh=True)
             await self._paste(text, reads_lines)
             notes = await self._submit(text, _TO_APPEAR)
             detail = "pasted into the pane"

@@ -60,8 +60,11 @@ class Profile(ABC):
         def escaped(found: re.Match[str]) -> str:
             return r"\@" if found[0] == "@" else quote(found[0], safe="")
 
-        # The envelope puts a comma after it, which would make a mention of a final @.
-        return self.hazard.sub(escaped, f"{address},")[:-1]
+        # As it stands in the envelope: the comma would make a mention of a final @.
+        text, count = f" {address},", 1
+        while count:  # An escape can make a hazard of the character after it.
+            text, count = self.hazard.subn(escaped, text)
+        return text[1:-1]
 
     def placeholder(self, paste: str) -> str | None:
         """A pattern for what this paste collapses to, without its spaces."""
