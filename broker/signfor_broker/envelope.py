@@ -63,7 +63,8 @@ def _wrap(message: Message, content: list[str], *, whole: bool = True) -> str:
         lines.append(f"A reply is expected by {rfc3339(details.reply_by)}.")
     if message.reply_to:
         lines.append(
-            f"To reply to {message.reply_to}, use the signfor reply tool or: signfor reply {message.id} --file FILE"
+            f"To reply to {message.reply_to}, use the signfor reply tool or:"
+            f" signfor reply {message.id} --file FILE"
         )
     else:
         lines.append("This is a note: it has no reply address and cannot be answered.")

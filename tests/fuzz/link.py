@@ -11,9 +11,9 @@ import msgspec
 from signfor.errors import SignforError
 from signfor.ids import new_id
 from signfor.wire import Delegation, PeerRequest, Receipt, Report, SendRequest
+from signfor_broker.actor import Actor
 from signfor_broker.broker import Broker
 from signfor_broker.config import Config
-from signfor_broker.directory import Actor
 from signfor_broker.envelope import envelope, ids_in
 from signfor_broker.link.arrivals import Arrivals
 from signfor_broker.link.frames import Frames, Load
