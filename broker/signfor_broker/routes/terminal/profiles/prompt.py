@@ -15,7 +15,7 @@ _OPEN_QUESTION = re.compile(
     rf"""( {_YES_OR_NO} [ :?]*
         | ^( (.*\?\W*|.*{_YES_OR_NO}.*|{_CHOOSE}) (\n.*){{0,2}} \n{_OPTION}.*
            | {_OPTION}(yes|allow|approve)\b.* )
-          (\n({_OPTION}|[ ]).*)+ (\n({_CHOOSE}|.*[:?]))?
+          (?>\n({_OPTION}|[ ]).*)+ (\n({_CHOOSE}|.*[:?]))?
         | ^{_OPTION}.* \n{_CHOOSE}[:?]
         )\Z""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
