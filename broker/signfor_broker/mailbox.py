@@ -17,6 +17,7 @@ from signfor_broker.wakeup import Waiters, Wakeup
 _RECEIPT_SIZE = 600
 _STREAM, _STREAM_GAP, _LONGEST_FILL = 8, 0.01, 0.05
 """This many messages, with no gap of this many seconds, are a stream."""
+_FULL_ENOUGH = 150
 _OFFER = "INSERT INTO offered VALUES (?1, ?2) ON CONFLICT DO UPDATE SET through = ?2 WHERE through < ?2"
 
 
@@ -41,7 +42,9 @@ class Mailboxes:
         mailboxes, at = self._last_mail
         if key in mailboxes and time.monotonic() - at < _STREAM_GAP:
             give_up = at + _LONGEST_FILL
-            while _STREAM <= self._store.backlog[key] < limit and time.monotonic() < give_up:
+            while (
+                _STREAM <= self._store.backlog[key] < min(limit, _FULL_ENOUGH) and time.monotonic() < give_up
+            ):
                 if not await news.wait(_STREAM_GAP):
                     return
 

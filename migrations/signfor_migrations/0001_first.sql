@@ -24,7 +24,8 @@ CREATE TABLE messages (
 );
 
 -- Each index holds only the rows that someone will look for, so settled history costs nothing.
-CREATE INDEX unacked ON messages (seq, receiver) WHERE stage > 0 AND route = 'mailbox';
+-- Unacked mail is in `by_due` while its window is open, and only then in `unacked`.
+CREATE INDEX unacked ON messages (seq, receiver) WHERE stage > 0 AND route = 'mailbox' AND due = 0;
 CREATE INDEX unsettled ON messages (receiver, stage) WHERE stage > 0 AND route != 'mailbox';
 CREATE INDEX by_due ON messages (due) WHERE due > 0;
 CREATE INDEX by_thread ON messages (thread) WHERE thread != '';

@@ -80,9 +80,8 @@ class Endpoint:
         if self.query:
             arguments["query"] = _parse_query(request.rel_url.raw_query_string, self.query)
         if self.body:
-            arguments["body"] = decode(
-                (await call.server.uploads.read(request)).removeprefix(BOM_UTF8) or b"{}", self.body
-            )
+            data = (await call.server.uploads.read(request)).removeprefix(BOM_UTF8) or b"{}"
+            arguments["body"] = data if self.body is bytes else decode(data, self.body)
         try:
             result = await self.handler(call, **arguments)
         except SignforError as error:

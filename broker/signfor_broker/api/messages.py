@@ -29,8 +29,6 @@ from signfor_broker.receipts import problem
 from signfor_broker.rules import Seen
 from signfor_broker.sending import Outcome, Repeat
 
-_decode_item = msgspec.json.Decoder(SendRequest).decode
-
 
 class _Items(Request):
     """A batch whose items are checked one by one, so that a bad one fails alone."""
@@ -57,15 +55,15 @@ async def send(call: Call, body: SendRequest, query: WaitQuery) -> Receipt:
 
 
 @endpoint("POST", "/v1/messages/batch", "peer", documented_body=BatchRequest)
-async def send_batch(call: Call, body: _Items, query: BatchQuery) -> BatchResult:
+async def send_batch(call: Call, body: bytes, query: BatchQuery) -> BatchResult:
     """Store many messages in order. Each gets a receipt or an error."""
     broker = call.broker
     malformed: dict[int, SignforError] = {}
     try:
-        requests = list(map(_decode_item, body.messages))
-    except ValueError:
+        requests = decode(body, BatchRequest).messages
+    except SignforError:
         requests = []
-        for index, item in enumerate(body.messages):
+        for index, item in enumerate(decode(body, _Items).messages):
             try:
                 requests.append(decode(item, SendRequest, "The message"))
             except SignforError as error:

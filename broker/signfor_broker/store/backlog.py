@@ -11,18 +11,23 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from signfor_broker.message import Stage
+from signfor_broker.store.rows import UNSETTLED
 
 
 class Backlog:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._queues: dict[str, array[int]] = defaultdict(lambda: array("q"))
         for receiver, seq in db.execute(f"""
-            SELECT receiver, seq FROM messages INDEXED BY unacked WHERE stage > 0 AND route = 'mailbox'
+            SELECT receiver, seq FROM messages INDEXED BY unacked
+            WHERE stage > 0 AND route = 'mailbox' AND due = 0
             UNION ALL
-            SELECT receiver, seq FROM messages INDEXED BY unsettled
-            WHERE stage > 0 AND route != 'mailbox' AND stage = {Stage.QUEUED:d}
+            SELECT receiver, seq FROM messages INDEXED BY by_due WHERE stage > 0 AND route = 'mailbox' AND due > 0
+            UNION ALL
+            SELECT receiver, seq FROM messages {UNSETTLED} AND stage = {Stage.QUEUED:d}
         """):
             self._queues[receiver].append(seq)
+        for receiver, queue in self._queues.items():
+            self._queues[receiver] = array("q", sorted(queue))
 
     def __getitem__(self, receiver: str) -> int:
         return len(self._queues.get(receiver, ()))

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -224,11 +224,12 @@ class Store(Rows):
         self._writer.rollback()
 
 
-def _identity(path: str) -> tuple[int, int] | None:
-    try:
-        return os.stat(path).st_ino, os.stat(f"{path}-wal").st_ino
-    except OSError:
-        return None
+def _identity(path: str) -> dict[str, int]:
+    """From the folder's listing: after a stat of the log, Linux takes a third longer to sync it."""
+    folder, name = os.path.split(path)
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        return {entry.name: entry.inode() for entry in entries if entry.name in (name, f"{name}-wal")}
+    return {}
 
 
 def store_unavailable(error: sqlite3.Error) -> SignforError:

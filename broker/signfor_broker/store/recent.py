@@ -7,9 +7,13 @@ from operator import attrgetter
 
 from signfor_broker.message import Message
 
-_MOST_MESSAGES = 8192
-_MOST_TEXT = 6 << 20
+_MOST_MESSAGES = 12_000
+_MOST_TEXT = 7 << 20
 _options = attrgetter("options")
+
+
+def _size(messages: Sequence[Message], bodies: Sequence[str]) -> int:
+    return sum(map(len, bodies)) + sum(map(len, map(_options, messages)))
 
 
 class Recent:
@@ -36,16 +40,17 @@ class Recent:
             self._first = added[0].seq
         self._messages += added
         self._bodies += bodies
-        self._text += sum(map(len, bodies)) + sum(map(len, map(_options, added)))
+        self._text += _size(added, bodies)
         while len(self._messages) > _MOST_MESSAGES or self._text > _MOST_TEXT:
-            self._forget_older_half()
+            self._forget(len(self._messages) // 8 + 1)
 
-    def _forget_older_half(self) -> None:
-        half = (len(self._messages) + 1) // 2
-        del self._messages[:half], self._bodies[:half]
-        self._first += half
-        self._text = sum(map(len, self._bodies)) + sum(map(len, map(_options, self._messages)))
-        self._fetched = {id: seq for id, seq in self._fetched.items() if seq >= self._first}
+    def _forget(self, count: int) -> None:
+        messages = self._messages[:count]
+        self._text -= _size(messages, self._bodies[:count])
+        del self._messages[:count], self._bodies[:count]
+        self._first += count
+        for message in messages if self._fetched else ():
+            self._fetched.pop(message.id, None)
 
     def _holds(self, seqs: Sequence[int]) -> bool:
         return bool(seqs) and self._first <= min(seqs) and max(seqs) < self._first + len(self._messages)
