@@ -11,6 +11,7 @@ import pytest
 
 from signfor.errors import OutcomeUnknown, SignforError
 from tests.support import ids
+from tests.support.fake_claude import FakeClaude
 
 
 def test_the_blocking_client_holds_a_conversation(team):
@@ -166,3 +167,14 @@ def test_a_send_that_times_out_names_its_id_and_a_retry_cannot_double_it(team):
     with team.client("lead") as patient:
         patient.send("qa", "hi", message_id=raised.value.message_id)
     assert ids(team.inbox("qa")) == [raised.value.message_id]
+
+
+async def test_the_receipts_of_merged_sends_are_those_that_the_broker_holds(team):
+    FakeClaude(team, "bob", mode="ignore")
+    addresses = ["qa", "docs", "peer:qa", "bob", "claude:bob", "peer:docs"] * 3
+    async with team.async_client("lead") as lead:
+        receipts = await asyncio.gather(*(lead.send(to, "hello", wait=0) for to in addresses))
+        for receipt in receipts:
+            stored = await lead.status(receipt.message_id)
+            fields = "to", "thread_id", "route", "sender", "reply_to", "created_at"
+            assert [getattr(receipt, name) for name in fields] == [getattr(stored, name) for name in fields]

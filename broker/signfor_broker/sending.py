@@ -25,7 +25,7 @@ from signfor_broker.store.transaction import Tx
 
 MAX_SECTIONS = 24_000
 """Characters in a report and terms together. They lie in the message's row, which every list loads."""
-_PLAN_LIFETIME = 0.01
+_PLAN_LIFETIME = 0.05
 _is_id = re.compile(ID_PATTERN).fullmatch
 _TRACEPARENT = re.compile("(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -44,6 +44,8 @@ class Plan:
     waker: str = ""
     causes: Sequence[Chain] = ()
     """From another host: the sender's binding there, and the chains that woke it."""
+    blank: tuple[int, Message] | None = None
+    """The directory's version and a draft, where only the time changes from one commit to the next."""
 
 
 @dataclass(slots=True)
@@ -236,17 +238,27 @@ class Sending:
         return self._config.max_backlog - self._store.backlog[receiver]
 
     def _draft(self, tx: Tx, plan: Plan) -> Message | SignforError:
+        version, blank = plan.blank or (-1, None)
+        if not blank or version != self._directory.version:
+            blank = self._blank(tx, plan)
+        room = self._room(blank.receiver)
+        if room <= len(tx.added) and room <= sum(added.receiver == blank.receiver for added in tx.added):
+            return bad_input(
+                f"{blank.recipient} already has {self._config.max_backlog} messages waiting,"
+                " which is the limit.",
+                "Retry when it has taken some, or cancel some.",
+                "backlog_full",
+            )
+        draft: Message = blank.__copy__()  # type: ignore[attr-defined]
+        draft.created = tx.now
+        lifecycle.begin(draft, self._config)
+        return draft
+
+    def _blank(self, tx: Tx, plan: Plan) -> Message:
         request, config, details = plan.request, self._config, plan.details
         # The peer may have been bound anew since the plan was made.
         target = (plan.target.is_peer and self._directory.peer(plan.target.name)) or plan.target
         binding = target.binding
-        room = self._room(binding.key)
-        if room <= len(tx.added) and room <= sum(added.receiver == binding.key for added in tx.added):
-            return bad_input(
-                f"{target.name} already has {config.max_backlog} messages waiting, which is the limit.",
-                "Retry when it has taken some, or cancel some.",
-                "backlog_full",
-            )
         self._directory.remember(tx, binding)
         for other in (plan.reply_target, plan.sender.target):
             if other:
@@ -260,7 +272,7 @@ class Sending:
             details = replace(details, own_window=True)
         mailed = binding.route == MAILBOX
         usual_window = config.mailbox_window if mailed else config.window
-        draft = Message(
+        blank = Message(
             seq=0,
             id="",
             created=tx.now,
@@ -275,8 +287,9 @@ class Sending:
             thread=plan.parent.thread_id if plan.parent else "",
             options=encode_details(details),
         )
-        lifecycle.begin(draft, config)
-        return draft
+        if mailed and not blank.options:
+            plan.blank = self._directory.version, blank
+        return blank
 
     def _take_effect(self, tx: Tx, message: Message, plan: Plan) -> None:
         """What a new message does to others, in the same commit."""

@@ -1,5 +1,7 @@
 """Serve one receiver's open windows: look when its records change, and close each after a last look."""
 
+import random
+
 import anyio
 import structlog
 
@@ -15,7 +17,7 @@ from signfor_broker.wakeup import Wakeup
 log = structlog.get_logger()
 
 _LOOK_TIMEOUT = 30
-_LOOKS_TO_SLACKEN, _MOST_SLACK = 5, 3
+_LOOKS_TO_SLACKEN, _MOST_SLACK = 2, 4
 
 
 def _unreadable(watched: list[Message], error: Unreadable) -> list[Observation]:
@@ -51,11 +53,14 @@ class Watcher:
         quiet_looks = 0
         with self._files.watch(self._wakeup) as watch:
             while True:
+                if not quiet_looks:
+                    watch.expect_changes()
                 if self.watched:
                     await self._look()
                 if not self.watched:
                     watch.follow(())
                     await self._wakeup.wait()
+                    quiet_looks = 0
                 elif self._receiver.behind:
                     await anyio.sleep(0)
                 else:
@@ -67,6 +72,7 @@ class Watcher:
                     if pause >= Receiver.look_interval:
                         # Records wake it at once. What only a look shows, such as an exit, can wait a little.
                         pause *= min(1 + quiet_looks / _LOOKS_TO_SLACKEN, _MOST_SLACK)
+                        pause *= random.uniform(0.7, 1.3)  # Or all receivers' threads would contend at once.
                     pause = min(pause, (first_end - clock.now()) / 1000)
                     quiet_looks = 0 if await self._wakeup.wait(pause) else quiet_looks + 1
 

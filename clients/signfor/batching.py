@@ -1,23 +1,25 @@
 """Merge concurrent sends into few requests, in the order in which they were made."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 
 import msgspec
 
 from signfor.connection import Connection, connect
 from signfor.errors import OutcomeUnknown, SignforError, bad_input
 from signfor.locate import Location, error_in
-from signfor.wire import MAX_BATCH, BatchResult, Receipt
+from signfor.wire import MAX_BATCH, BatchResult, Receipt, SendRequest
 
 _UNDER_WAY = 2
 """With two batches under way, the broker stores one while we prepare the next."""
 _WORTH_A_REQUEST = 128
 """A request costs as much as some dozens of messages, so fewer wait for the next one."""
-_MOST_BYTES = 2 << 20
+_MOST_BYTES = 1_000_000
 
-_Send = tuple[bytes, asyncio.Future[Receipt], str]
+_Send = tuple[bytes, asyncio.Future[Receipt], SendRequest]
 _decode = msgspec.json.Decoder(BatchResult).decode
 _decode_item: Callable[[msgspec.Raw], Receipt | int] = msgspec.json.Decoder(Receipt | int).decode
 
@@ -38,11 +40,11 @@ class Batcher:
         self._connection: Connection | None = None
         self._connecting: asyncio.Task[None] | None = None
 
-    def submit(self, request: bytes, message_id: str) -> asyncio.Future[Receipt]:
+    def submit(self, encoded: bytes, request: SendRequest) -> asyncio.Future[Receipt]:
         receipt: asyncio.Future[Receipt] = self._loop.create_future()
         if not self._queue:
             self._loop.call_soon(self._flush)
-        self._queue.append((request, receipt, message_id))
+        self._queue.append((encoded, receipt, request))
         return receipt
 
     def _flush(self) -> None:
@@ -53,7 +55,7 @@ class Batcher:
                 self._connecting = self._loop.create_task(self._connect())
                 return
             if batch := self._take():
-                body = b'{"messages":[%b]}' % b",".join([request for request, _, _ in batch])
+                body = b'{"messages":[%b]}' % b",".join([encoded for encoded, _, _ in batch])
                 self._under_way += 1
                 answer = self._connection.request("POST", self._target, self._headers, body, self._timeout)
                 answer.add_done_callback(partial(self._answered, batch))
@@ -63,8 +65,8 @@ class Batcher:
         if not self._under_way and count >= 2 * _WORTH_A_REQUEST:
             count = (count + 1) // 2
         count = min(count, MAX_BATCH)
-        while count > 1 and sum([len(request) for request, _, _ in self._queue[:count]]) > _MOST_BYTES:
-            count //= 2
+        sizes = accumulate([len(encoded) for encoded, _, _ in self._queue[:count]])
+        count = max(1, bisect_right(list(sizes), _MOST_BYTES))
         batch, self._queue = self._queue[:count], self._queue[count:]
         # A send that was cancelled before it left is not sent.
         return [send for send in batch if not send[1].done()]
@@ -84,14 +86,16 @@ class Batcher:
         except SignforError as error:
             unknown = error.code == "outcome_unknown"
             results = [
-                OutcomeUnknown.about(message_id, error) if unknown else error for _, _, message_id in batch
+                OutcomeUnknown.about(request.message_id or "", error) if unknown else error
+                for _, _, request in batch
             ]
-        for (_, future, message_id), result in zip(batch, results, strict=True):
+        for (_, future, request), result in zip(batch, results, strict=True):
             if future.done():
                 continue
             if type(result) is int:
                 receipt = results[result].__copy__()  # type: ignore[union-attr]
-                receipt.message_id = receipt.thread_id = message_id
+                receipt.message_id = receipt.thread_id = request.message_id
+                receipt.to = request.to
                 future.set_result(receipt)
             elif isinstance(result, Receipt):
                 future.set_result(result)

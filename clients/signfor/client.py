@@ -142,7 +142,7 @@ class AsyncClient:
             self._batcher = Batcher(self._location, self._headers, self._timeout)
         parent = None if in_reply_to is None else str(in_reply_to)
         request = SendRequest(body, message_id, to, None, reply_to, parent, window, **options)
-        receipt = await self._batcher.submit(_json(request), message_id)
+        receipt = await self._batcher.submit(_json(request), request)
         if not wait or (until != "replied" and outcome_of(receipt, until) in (MET, NOT_DELIVERED)):
             return receipt
         try:

@@ -215,7 +215,7 @@ class BatchResult(Struct):
 
 class BatchQuery(Request):
     compact: bool = False
-    """An item may then be the index of an earlier receipt that differs only in its id and thread."""
+    """An item may then be the index of an earlier receipt with another id, thread and `to`: those sent."""
 
 
 class WaitQuery(Request):

@@ -5,8 +5,6 @@ import statistics
 import string
 import time
 
-import psutil
-
 _WORDS = ["".join(random.Random(n).choices(string.ascii_lowercase, k=2 + n % 9)) for n in range(5000)]
 
 
@@ -26,11 +24,8 @@ def median_ms(call, runs=50):
 
 
 def cpu_seconds(pid):
-    """Of all its threads, from the scheduler's own count: clock ticks are too coarse for an idle process."""
-    return sum(
-        int(open(f"/proc/{pid}/task/{thread.id}/schedstat").read().split()[0]) / 1e9
-        for thread in psutil.Process(pid).threads()
-    )
+    """From the clock that clock_getcpuclockid names: ticks are too coarse for an idle process."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def share_of_a_core(pid, seconds):

@@ -123,7 +123,7 @@ def endpoint(
 
 
 def decode(data: bytes | msgspec.Raw, expected: type[T], what: str = "The request") -> T:
-    if len(data) > MAX_BODY and _has_too_many_values(data):
+    if len(data) > MAX_BODY and bytes(data).count(b",") >= MOST_VALUES and _has_too_many_values(data):
         raise bad_input(f"{what} has over {MOST_VALUES} values.", "Send it in smaller parts.", "too_large")
     try:
         return msgspec.json.decode(data, type=expected)

@@ -1,5 +1,6 @@
 """Send messages and ask what became of them."""
 
+from operator import attrgetter
 from typing import Annotated
 
 import msgspec
@@ -28,6 +29,8 @@ from signfor_broker.permissions import require_party
 from signfor_broker.receipts import problem
 from signfor_broker.rules import Seen
 from signfor_broker.sending import Outcome, Repeat
+
+_likeness = attrgetter("sender", "reply_to", "route", "created", "waiting_for", "options", "trail")
 
 
 class _Items(Request):
@@ -83,15 +86,13 @@ async def send_batch(call: Call, body: bytes, query: BatchQuery) -> BatchResult:
             assert isinstance(outcome, SignforError)
             items.append(Failure(problem(outcome)))
             continue
-        if message is outcome and query.compact and not message.in_reply_to and not message.attention:
-            likeness = (
-                message.recipient,
-                message.sender,
-                message.reply_to,
-                message.created,
-                message.trail,
-                message.options,
-            )
+        plain = (
+            not message.in_reply_to
+            and not message.attention
+            and not (message.options and message.details.asked)
+        )
+        if plain and message is outcome and query.compact:
+            likeness = _likeness(message)
             if (first := first_alike.setdefault(likeness, len(items))) != len(items):
                 items.append(first)
                 continue

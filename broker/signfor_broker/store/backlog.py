@@ -21,7 +21,8 @@ class Backlog:
             SELECT receiver, seq FROM messages INDEXED BY unacked
             WHERE stage > 0 AND route = 'mailbox' AND due = 0
             UNION ALL
-            SELECT receiver, seq FROM messages INDEXED BY by_due WHERE stage > 0 AND route = 'mailbox' AND due > 0
+            SELECT receiver, seq FROM messages INDEXED BY by_due
+            WHERE stage > 0 AND route = 'mailbox' AND due > 0
             UNION ALL
             SELECT receiver, seq FROM messages {UNSETTLED} AND stage = {Stage.QUEUED:d}
         """):

@@ -5,8 +5,9 @@ import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import aiosqlite
@@ -227,9 +228,18 @@ class Store(Rows):
 def _identity(path: str) -> dict[str, int]:
     """From the folder's listing: after a stat of the log, Linux takes a third longer to sync it."""
     folder, name = os.path.split(path)
-    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+    try:
+        changed = os.stat(folder).st_mtime
+        # A second change can share the timestamp of a first, so a recent one is not trusted.
+        return (_inodes if abs(time.time() - changed) > 1 else _inodes.__wrapped__)(folder, name, changed)
+    except FileNotFoundError:
+        return {}
+
+
+@lru_cache(maxsize=1)
+def _inodes(folder: str, name: str, changed: float) -> dict[str, int]:
+    with os.scandir(folder) as entries:
         return {entry.name: entry.inode() for entry in entries if entry.name in (name, f"{name}-wal")}
-    return {}
 
 
 def store_unavailable(error: sqlite3.Error) -> SignforError:

@@ -2,6 +2,7 @@
 and reading its row back each time would cost more than storing it did.
 """
 
+import time
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
@@ -9,6 +10,8 @@ from signfor_broker.message import Message
 
 _MOST_MESSAGES = 12_000
 _MOST_TEXT = 7 << 20
+_KEPT_FOR = 5
+"""Seconds after a fetch. While nobody fetches, nothing is kept."""
 _options = attrgetter("options")
 
 
@@ -20,6 +23,7 @@ class Recent:
     """It gives out copies, since a transaction changes what it gets and may be rolled back."""
 
     def __init__(self) -> None:
+        self._wanted_until = 0.0
         self.clear()
 
     def clear(self) -> None:
@@ -31,6 +35,8 @@ class Recent:
         """The ids of those asked for by seq, which is what an inbox does before their ack."""
 
     def update(self, added: Sequence[Message], bodies: Sequence[str], changed: Iterable[Message]) -> None:
+        if time.monotonic() > self._wanted_until:
+            return self.clear()
         for message in changed:
             if self._messages and message.seq >= self._first:
                 self._messages[message.seq - self._first] = message
@@ -56,6 +62,7 @@ class Recent:
         return bool(seqs) and self._first <= min(seqs) and max(seqs) < self._first + len(self._messages)
 
     def by_seq(self, seqs: Sequence[int]) -> list[Message] | None:
+        self._wanted_until = time.monotonic() + _KEPT_FOR
         if not self._holds(seqs):
             return None
         first, messages = self._first, self._messages

@@ -25,6 +25,9 @@ _UPDATE = (
     " WHERE seq IN (SELECT value FROM json_each(?))"
 )
 _state = attrgetter(*_STATE)
+_OWN = "seq", "id", "recipient", "receiver"
+_SHARED = tuple(column for column in Message.__struct_fields__ if column not in _OWN)
+_own, _shared = attrgetter(*_OWN), attrgetter(*_SHARED)
 _event = attrgetter("seq", "facts")
 _QUEUED = int(Stage.QUEUED)
 
@@ -156,10 +159,10 @@ class Tx(Rows):
         if not added and not changed:
             return commit
 
-        self._insert(
-            "messages", len(Message.__struct_fields__), list(chain.from_iterable(map(astuple, added)))
-        )
-        self._insert("bodies", 2, list(chain.from_iterable(enumerate(self.new_bodies, self._first_new))))
+        if added:
+            self._insert_messages(added)
+            bodies = list(chain.from_iterable(enumerate(self.new_bodies, self._first_new)))
+            self._insert("bodies", ("seq", "body"), bodies)
         self._update(changed)
         events = [*map(_event, added), *map(_event, updated)]
         self.db.execute(
@@ -201,12 +204,30 @@ class Tx(Rows):
         for (state, evidence), seqs in alike.items():
             self.db.execute(_UPDATE, (*state, evidence, json_list(seqs)))
 
-    def _insert(self, table: str, width: int, values: list[Any]) -> None:
+    def _insert_messages(self, added: list[Message]) -> None:
+        """The messages of a batch mostly differ in a few columns only, and the rest are then bound once."""
+        shared = _shared(added[0])
+        if len(added) > 1 and all(map(shared.__eq__, map(_shared, added))):
+            self._insert("messages", _OWN, list(chain.from_iterable(map(_own, added))), _SHARED, shared)
+        else:
+            self._insert(
+                "messages", Message.__struct_fields__, list(chain.from_iterable(map(astuple, added)))
+            )
+
+    def _insert(
+        self,
+        table: str,
+        columns: tuple[str, ...],
+        values: list[Any],
+        shared_columns: tuple[str, ...] = (),
+        shared_values: tuple[Any, ...] = (),
+    ) -> None:
         """Insert many rows a statement, in powers of two so that only a few statements are ever prepared."""
-        start = 0
+        start, width = 0, len(columns)
         while rows_left := (len(values) - start) // width:
             rows = min(1 << rows_left.bit_length() - 1, 128)
-            self.db.execute(_insert_sql(table, width, rows), values[start : start + rows * width])
+            sql = _insert_sql(table, shared_columns, columns, rows)
+            self.db.execute(sql, [*shared_values, *values[start : start + rows * width]])
             start += rows * width
 
     def _summarise(self, changes: list[tuple[Message, Before]]) -> None:
@@ -237,7 +258,7 @@ class Tx(Rows):
 
 
 @cache
-def _insert_sql(table: str, width: int, rows: int) -> str:
+def _insert_sql(table: str, shared: tuple[str, ...], own: tuple[str, ...], rows: int) -> str:
+    row = f"({','.join([f'?{number + 1}' for number in range(len(shared))] + ['?'] * len(own))})"
     # OR ROLLBACK spares SQLite a journal for undoing just this statement.
-    row = f"({','.join('?' * width)})"
-    return f"INSERT OR ROLLBACK INTO {table} VALUES {','.join([row] * rows)}"
+    return f"INSERT OR ROLLBACK INTO {table} ({','.join(shared + own)}) VALUES {','.join([row] * rows)}"

@@ -146,6 +146,8 @@ def _parse(parser: Parser, words: list[str]) -> argparse.Namespace:
     """Options may stand between an address and its text, and whatever follows "--" is taken as it is."""
     at = words.index("--") if "--" in words else len(words)
     # The intermixed parser loses the "--", so what follows goes in behind a NUL, which no argument can hold.
+    if not {"-h", "--help"} & set(words[:at]):
+        parser.usage = ""  # Or it would be formatted in advance, for an error that we word ourselves.
     args = parser.parse_intermixed_args([*words[:at], *(f"\0{word}" for word in words[at + 1 :])])
     for name, value in vars(args).items():
         if isinstance(value, str):

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from anyio import to_thread
@@ -19,6 +21,8 @@ from signfor_broker.rules import Seen
 
 QUIET = 1000  # Milliseconds. Lines are flushed 100 ms late, and the status blips to idle between turns.
 SLOWEST_SEARCH = 30_000
+IN_USE_FOR = 2  # Seconds.
+LISTED_FOR = 0.5  # Seconds. Under QUIET, so that a listing is newer than the last sign of work.
 COARSE_MTIME = 2000
 DAY = 86_400_000
 LOOK_BACK = 256 << 10
@@ -177,22 +181,20 @@ class Records:
         missing = [m for m in messages if not m.has(Seen.IN_HISTORY) and m.id not in placed]
         if missing and (gone or _time_to_search(trail, self.session)):
             trail.since = min(marks[m.id].at for m in missing)
-            self._search(trail, found, skipped=set() if gone else self._in_use_by_others())
+            self._search(trail, found, gone)
             if self.session.idle_before(self._looked_at - QUIET) and not self.behind:
                 for reader in trail.own.values():
                     found += reader.transcript.settle(self.session.status_updated_at)
 
     def _in_use_by_others(self) -> set[str]:
-        return {
-            f"{session.session_id}.jsonl"
-            for session in Registry([self.session.config]).sessions()
-            if session.key != self.session.key and session.state() == "alive"
-        }
+        in_use = _transcripts_in_use(self.session.config, time.monotonic() // IN_USE_FOR)
+        return {name for name, key in in_use.items() if key != self.session.key}
 
-    def _search(self, trail: _Trail, found: list[Observation], skipped: set[str]) -> None:
+    def _search(self, trail: _Trail, found: list[Observation], gone: bool) -> None:
         """The registry can lag behind a /clear, and forgets an agent that exits: try the files nearby."""
+        skipped = set() if gone else self._in_use_by_others()
         for folder in {os.path.dirname(path) for path in trail.own}:
-            for path in _written_since(folder, trail.since):
+            for path in _written_since(folder, trail.since, fresh=gone):
                 if (
                     path not in trail.own
                     and path not in trail.nearby
@@ -264,6 +266,13 @@ class Records:
         return path in self._was_current or not _same_conversation(mark.path, self._current)
 
 
+@lru_cache(maxsize=8)
+def _transcripts_in_use(config: str, period: float) -> dict[str, str]:
+    """By which process. One scan serves every receiver for a period."""
+    sessions = Registry([config]).sessions()
+    return {f"{session.session_id}.jsonl": session.key for session in sessions if session.state() == "alive"}
+
+
 def _time_to_search(trail: _Trail, session: Session) -> bool:
     """Once the agent and its files have been quiet for a moment, and then ever more rarely."""
     grew_at = max(session.status_updated_at, *(reader.grew_at for reader in trail.own.values()))
@@ -288,11 +297,18 @@ def _ids_with(found: Iterable[Observation], *kinds: Seen) -> set[str]:
     return {observation.message_id for observation in found if observation.note.kind in kinds}
 
 
-def _written_since(folder: str, since: int) -> list[str]:
-    paths = []
+@lru_cache(maxsize=16)
+def _modified_times(folder: str, period: float) -> dict[str, float]:
+    """One listing serves every receiver in the folder for a period."""
+    times = {}
     with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             with contextlib.suppress(FileNotFoundError):
-                if entry.name.endswith(".jsonl") and entry.stat().st_mtime * 1000 > since - COARSE_MTIME:
-                    paths.append(entry.path)
-    return paths
+                if entry.name.endswith(".jsonl"):
+                    times[entry.path] = entry.stat().st_mtime * 1000
+    return times
+
+
+def _written_since(folder: str, since: int, *, fresh: bool) -> list[str]:
+    times = _modified_times(folder, time.monotonic() if fresh else time.monotonic() // LISTED_FOR)
+    return [path for path, modified in times.items() if modified > since - COARSE_MTIME]
