@@ -55,7 +55,7 @@ def start_with_peers(rig):
 
 
 def query_times(rig, sample):
-    ids, names = itertools.cycle(random.sample(sample, len(sample))), itertools.cycle(PEERS)
+    ids, names = itertools.cycle(random.sample(sample, 501)), itertools.cycle(PEERS)
     with contextlib.closing(rig.connection()) as connection:
 
         def get(path):
@@ -67,8 +67,11 @@ def query_times(rig, sample):
             "Status by id": median_ms(lambda: get(f"/v1/messages/{next(ids)}"), 500),
             "Inbox, 50 messages": median_ms(lambda: get(f"/v1/inbox/{next(names)}?limit=50"), 200),
             "The audit's first page, with its counts": median_ms(lambda: get("/v1/audit")),
-            "The same, filtered by status": median_ms(lambda: get("/v1/audit?status=accepted_unverified"), 9),
-            "The same, older than a second": median_ms(lambda: get("/v1/audit?older_than=1"), 9),
+            "Status of the same ids again": median_ms(lambda: get(f"/v1/messages/{next(ids)}"), 500),
+            "The audit, filtered by status": median_ms(
+                lambda: get("/v1/audit?status=accepted_unverified"), 9
+            ),
+            "The audit, older than a second": median_ms(lambda: get("/v1/audit?older_than=1"), 9),
             "The newest messages to one peer": median_ms(
                 lambda: get("/v1/messages?to=peer7&newest_first=true"), 5
             ),
@@ -116,7 +119,7 @@ def run():
     for number, name in enumerate(results[0]):
         times = [result[name] for result in results]
         growth = times[-1] / times[0]
-        row(name, *map(ms, times), against(growth, 2) if number < 3 else f"{growth:.1f}×")
+        row(name, *map(ms, times), against(growth, 2) if number < 4 else f"{growth:.1f}×")
     print(f"\nIdle, with 200 peers and a backlog of 100,000: {against(idle * 100, 0.5, unit='%')} of a core.")
     print(
         f"At {stored:,} messages: {disk / stored:.0f} bytes a message on disk, {memory >> 20} MB in memory,",
