@@ -266,7 +266,7 @@ class Directory:
         def store(tx: Tx) -> None:
             before = self.peers.get(name)
             if before and before.binding.route == MAILBOX and binding.route != MAILBOX:
-                self._require_no_mail(name)
+                self._require_no_mail(tx, name)
             groups = (
                 sorted(set(request.groups)) if request.groups is not None else before.groups if before else []
             )
@@ -282,7 +282,7 @@ class Directory:
 
     async def unregister(self, name: str) -> Agent:
         def remove(tx: Tx) -> Peer:
-            self._require_no_mail(name)
+            self._require_no_mail(tx, name)
             peer = self.peers[name]
             tx.execute("DELETE FROM peers WHERE name = ?", name)
             tx.execute("DELETE FROM tokens WHERE peer = ?", name)
@@ -291,8 +291,9 @@ class Directory:
 
         return self._describe(name, await self._store.write(remove), None)
 
-    def _require_no_mail(self, name: str) -> None:
-        if waiting := self._store.backlog[self.require_peer(name).binding.key]:
+    def _require_no_mail(self, tx: Tx, name: str) -> None:
+        key = self.require_peer(name).binding.key
+        if waiting := self._store.backlog[key] + sum(new.receiver == key for new in tx.added):
             raise bad_input(
                 f"{waiting} messages still wait for {name!r}.", "Ack or cancel them first.", "conflict"
             )

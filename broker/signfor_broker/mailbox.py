@@ -59,7 +59,8 @@ class Mailboxes:
             found = tx.by_seq(self._store.backlog.first(key, query.limit + 1, after))
             page = [message for message in found[: query.limit] if not message.verdict.final]
             if not (items := self._receipts.with_bodies(page)):
-                return [], None
+                # This commit settles all that was chosen, so the next one has a new backlog to choose from.
+                return None if found else ([], None)
             self._chosen[tx] = chosen + sum(
                 [
                     _RECEIPT_SIZE + len(m.options) + len(r.body or "")

@@ -31,7 +31,7 @@ class Note(Struct, array_like=True, omit_defaults=True, gc=False):
     at: int = 0
     """Set by the store."""
     detail: str = ""
-    """What was observed, beyond what the kind says (evidence.py has each kind's sentence)."""
+    """What was observed, beyond what the kind says (wording.py has each kind's sentence)."""
     source: str = ""
     checked: str = ""
     """Where we looked and for what; both default by kind."""

@@ -19,6 +19,7 @@ from signfor_broker.loop_brake import Chain, LoopBrake
 from signfor_broker.mailbox import can_withdraw
 from signfor_broker.message import LINK, MAILBOX, NO_DETAILS, Details, Message, Note, encode_details
 from signfor_broker.permissions import require_party, require_sender
+from signfor_broker.routes.base import unknown_address
 from signfor_broker.rules import Seen
 from signfor_broker.store.database import Store
 from signfor_broker.store.transaction import Tx
@@ -238,6 +239,8 @@ class Sending:
         return self._config.max_backlog - self._store.backlog[receiver]
 
     def _draft(self, tx: Tx, plan: Plan) -> Message | SignforError:
+        if plan.target.is_peer and not plan.parent and not self._directory.peer(plan.target.name):
+            return unknown_address(plan.target.name, (), f"{plan.target.name!r} has just been unregistered.")
         version, blank = plan.blank or (-1, None)
         if not blank or version != self._directory.version:
             blank = self._blank(tx, plan)

@@ -1,6 +1,7 @@
 """`Client`: the same calls without `await`. It runs an `AsyncClient` on a thread of its own."""
 
 import asyncio
+import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
@@ -21,6 +22,8 @@ def _blocking(
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         if not self._stop.alive:
             raise bad_input("The client is closed.", "Make a new one.")
+        if self._pid != os.getpid():
+            raise bad_input("This client was made in another process.", "Make one in each process.")
         result = asyncio.run_coroutine_threadsafe(method(self._twin, *args, **kwargs), self._loop)
         try:
             return result.result()
@@ -34,6 +37,7 @@ def _blocking(
 def _constructor(twin: Callable[P, AsyncClient]) -> Callable[Concatenate["Client", P], None]:
     def construct(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> None:
         self._twin = twin(*args, **kwargs)
+        self._pid = os.getpid()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=_run, args=(self._loop, self._twin), name="signfor", daemon=True).start()
         self._stop = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
@@ -53,6 +57,7 @@ class Client:
     """Takes the arguments of `AsyncClient`. Threads may share one, and their sends then share commits."""
 
     _twin: AsyncClient
+    _pid: int
     _loop: asyncio.AbstractEventLoop
     _stop: "weakref.finalize[Any, Client]"
 

@@ -1,5 +1,6 @@
 """The Python client. `blocking.Client` is its twin for code without an event loop."""
 
+import asyncio
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -79,6 +80,7 @@ class AsyncClient:
         self._pool = Pool(self._location)
         self._batcher: Batcher | None = None
         self._unused_ids: list[str] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -91,6 +93,13 @@ class AsyncClient:
         if self._batcher:
             self._batcher.close()
             self._batcher = None
+        self._pool, self._loop = Pool(self._location), None
+
+    def _require_own_loop(self) -> None:
+        loop = asyncio.get_running_loop()
+        if (self._loop or loop) is not loop:
+            raise bad_input("This client is open in another event loop.", "Make one for each loop.")
+        self._loop = loop
 
     async def call(
         self,
@@ -104,13 +113,17 @@ class AsyncClient:
         **query: object,
     ) -> T:
         """Any endpoint of the HTTP API. `waits` is how long the broker was asked to wait."""
-        answer = await self._pool.request(
-            method,
-            self._location.target(path, query),
-            self._headers,
-            b"" if body is None else _json(body),
-            max(waits, 0) + self._timeout,
-        )
+        self._require_own_loop()
+        async with self._pool.room(waits) as left:
+            if left < waits and "wait" in query:
+                query["wait"] = round(left, 3)
+            answer = await self._pool.request(
+                method,
+                self._location.target(path, query),
+                self._headers,
+                b"" if body is None else _json(body),
+                max(waits, 0) + self._timeout,
+            )
         try:
             return msgspec.json.decode(answer, type=returns)
         except ValueError:
@@ -138,7 +151,8 @@ class AsyncClient:
             message_id = self._unused_ids.pop()
         else:
             message_id = str(message_id).lower()
-        if not self._batcher:
+        if not self._batcher or (self._loop and self._loop.is_closed()):
+            self._require_own_loop()
             self._batcher = Batcher(self._location, self._headers, self._timeout)
         parent = None if in_reply_to is None else str(in_reply_to)
         request = SendRequest(body, message_id, to, None, reply_to, parent, window, **options)

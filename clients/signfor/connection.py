@@ -2,8 +2,10 @@
 
 import asyncio
 import select
+import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import cast
 
 import httptools
@@ -12,7 +14,7 @@ from signfor.errors import OutcomeUnknown, connect_error
 from signfor.locate import ANSWER_TIMEOUT, Location, error_in
 
 _IDLE_CONNECTIONS = 8
-_MOST_CONNECTIONS = 200
+_MOST_WAITS, _MOST_OTHERS = 200, 64
 
 
 def header_block(headers: Mapping[str, str]) -> bytes:
@@ -105,26 +107,46 @@ class Pool:
         self._location = location
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
-        self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._waits = asyncio.Semaphore(_MOST_WAITS)
+        self._others = asyncio.Semaphore(_MOST_OTHERS)
+
+    @asynccontextmanager
+    async def room(self, wait: float) -> AsyncIterator[float]:
+        """Yield what is left of the wait. One that finds no room in its time goes ahead without waiting."""
+        room, left = self._others, 0.0
+        if wait > 0:
+            queued_at = time.monotonic() if self._waits.locked() else None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    await self._waits.acquire()
+                    room, left = (
+                        self._waits,
+                        max(0, wait - (time.monotonic() - queued_at)) if queued_at else wait,
+                    )
+        if room is self._others:
+            await room.acquire()
+        try:
+            yield left
+        finally:
+            room.release()
 
     async def request(self, method: str, target: str, headers: bytes, body: bytes, timeout: float) -> bytes:
-        async with self._room:
-            while self._idle and not self._idle[-1].usable():
-                self._idle.pop()
-            connection = self._idle.pop() if self._idle else await connect(self._location)
-            self._busy.add(connection)
-            try:
-                return await connection.request(method, target, headers, body, timeout)
-            except asyncio.CancelledError:
-                # Closing also ends the wait inside the broker.
+        while self._idle and not self._idle[-1].usable():
+            self._idle.pop()
+        connection = self._idle.pop() if self._idle else await connect(self._location)
+        self._busy.add(connection)
+        try:
+            return await connection.request(method, target, headers, body, timeout)
+        except asyncio.CancelledError:
+            # Closing also ends the wait inside the broker.
+            connection.close()
+            raise
+        finally:
+            self._busy.remove(connection)
+            if len(self._idle) < _IDLE_CONNECTIONS:
+                self._idle.append(connection)
+            else:
                 connection.close()
-                raise
-            finally:
-                self._busy.remove(connection)
-                if len(self._idle) < _IDLE_CONNECTIONS:
-                    self._idle.append(connection)
-                else:
-                    connection.close()
 
     def close(self) -> None:
         for connection in (*self._idle, *self._busy):

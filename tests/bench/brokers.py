@@ -1,4 +1,4 @@
-"""signfor, JetStream and Redis behind one interface, each through its own Python client and on loopback."""
+"""signfor, JetStream and Redis behind one interface, each through its own Python client."""
 
 import contextlib
 import socket

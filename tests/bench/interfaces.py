@@ -43,6 +43,14 @@ class Http:
         yield "audit", lambda: self.call("lead", "audit")
         everyone = {"message": {"body": body}, "groups": ["all"], "confirm_count": len(WORKERS)}
         yield "broadcast to 20", lambda: self.call("lead", "broadcasts", everyone)
+        copy = (yield "resend", lambda: self.call("lead", f"messages/{id}/resend", {"to": "spare"}))[
+            "message_id"
+        ]
+        yield "verify", lambda: self.call("lead", f"messages/{copy}/verify", {})
+        yield "cancel", lambda: self.call("lead", f"messages/{copy}/cancel", {"reason": "stale"})
+        yield "search", lambda: self.call("lead", "search", q=body[:30], limit=1)
+        yield "episodes", lambda: self.call("lead", "episodes")
+        yield "redact", lambda: self.call("lead", f"messages/{copy}/redact", {})
 
 
 class Blocking:
@@ -62,6 +70,9 @@ class Blocking:
         yield "list", lead.peers
         yield "audit", lead.audit
         yield "broadcast to 20", lambda: lead.broadcast(body, groups=["all"], confirm_count=len(WORKERS))
+        copy = (yield "resend", lambda: lead.resend(id, to="spare")).message_id
+        yield "verify", lambda: lead.verify(copy)
+        yield "cancel", lambda: lead.cancel(copy, "stale")
 
 
 class Async(Blocking):
@@ -110,13 +121,19 @@ class Cli:
         yield "audit", lambda: self.call("lead", "audit")
         everyone = "broadcast", "--group", "all", "--confirm-count", len(WORKERS), "-"
         yield "broadcast to 20", lambda: self.call("lead", *everyone, body=body)
+        copy = (yield "resend", lambda: self.call("lead", "resend", id, "--to", "spare")).split()[1]
+        yield "cancel", lambda: self.call("lead", "cancel", copy, "--reason", "stale")
+        yield "verify", lambda: self.call("lead", "verify", id)
+        yield "search", lambda: self.call("lead", "search", body[:30], "--limit", 1)
+        yield "episodes", lambda: self.call("lead", "episodes")
+        yield "redact", lambda: self.call("lead", "redact", copy)
 
 
 @contextlib.contextmanager
 def team():
     with Rig() as rig:
         rig.start()
-        for name in "lead", "qa":
+        for name in "lead", "qa", "spare":
             rig.register(name)
         for name in WORKERS:
             rig.register(name, groups=["all"])

@@ -119,7 +119,7 @@ def run():
     for number, name in enumerate(results[0]):
         times = [result[name] for result in results]
         growth = times[-1] / times[0]
-        row(name, *map(ms, times), against(growth, 2) if number < 4 else f"{growth:.1f}×")
+        row(name, *map(ms, times), against(growth, 2) if number < 3 else f"{growth:.1f}×")
     print(f"\nIdle, with 200 peers and a backlog of 100,000: {against(idle * 100, 0.5, unit='%')} of a core.")
     print(
         f"At {stored:,} messages: {disk / stored:.0f} bytes a message on disk, {memory >> 20} MB in memory,",

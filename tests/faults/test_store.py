@@ -1,8 +1,11 @@
 """A store that cannot be written, is locked, is damaged, or is not ours to open."""
 
 import contextlib
+import os
 import re
+import shutil
 import sqlite3
+import time
 
 import psutil
 import pytest
@@ -95,7 +98,7 @@ def overwrite(rig, table):
         file.write(b"\xff" * size)
 
 
-@pytest.mark.parametrize("table", ["messages", "peers", "unacked", "events", "meta"])
+@pytest.mark.parametrize("table", ["messages", "peers", "unacked", "by_due", "events", "meta"])
 def test_damage_that_a_start_meets_is_named_and_the_file_is_left_alone(team, table):
     team.send("qa", "run the suite")
     team.stop()
@@ -105,7 +108,7 @@ def test_damage_that_a_start_meets_is_named_and_the_file_is_left_alone(team, tab
     assert database(team).read_bytes() == damaged
 
 
-@pytest.mark.parametrize("table", ["bodies", "sqlite_autoindex_messages_1", "by_due"])
+@pytest.mark.parametrize("table", ["bodies", "sqlite_autoindex_messages_1"])
 def test_damage_that_is_met_later_refuses_sends_and_fails_health(team, table):
     team.send("qa", "run the suite")
     team.stop()
@@ -124,6 +127,19 @@ def test_a_store_whose_file_is_taken_away_acknowledges_nothing_more(team, fate):
         database(team).touch()
     assert unhealthy(team)
     assert try_to_send(team, Truth())
+
+
+def test_a_store_that_is_replaced_as_tar_does_it_acknowledges_nothing_more(team):
+    """tar puts the folder's time back, so that time cannot say whether its files are the same."""
+    home = team.signfor_home
+    eventually(lambda: time.time() - home.stat().st_ctime > 1.2)
+    team.send("qa", "while the folder is quiet")
+    before = home.stat()
+    for path in list(home.glob("signfor.db*")):
+        shutil.copy(path, team.root / "copy")
+        os.replace(team.root / "copy", path)
+    os.utime(home, ns=(before.st_atime_ns, before.st_mtime_ns))
+    team.post("/v1/messages", {"to": "qa", "body": "lost if it were taken"}).error(503)
 
 
 def from_a_newer_version(rig):

@@ -225,7 +225,7 @@ def test_only_the_link_needs_nats_py(bare_rig):
     (hiding / "sitecustomize.py").write_text("import sys\nsys.modules['nats'] = None\n")
     env = {"PYTHONPATH": str(hiding)}
     result = bare_rig.cli("serve", "--nats", "nats://127.0.0.1:1", "--host", "laptop", env=env)
-    assert (result.code, "signfor[nats]" in result.err) == (2, True)
+    assert (result.code, ".[nats]" in result.err) == (2, True)
     bare_rig.start(env=env).register("qa")
 
 

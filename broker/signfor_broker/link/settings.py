@@ -21,7 +21,7 @@ class Settings:
             if needed and not find_spec(module):
                 raise cannot_join(
                     f"Joining other hosts needs the module {module}, which is not installed.",
-                    "Install signfor with its extra: pip install 'signfor[nats]'.",
+                    "Install signfor with its extra, from its folder: pip install '.[nats]'.",
                 )
         self.host = config.host
         self.servers: list[str] = []

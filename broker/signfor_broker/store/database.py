@@ -225,21 +225,19 @@ class Store(Rows):
         self._writer.rollback()
 
 
-def _identity(path: str) -> dict[str, int]:
-    """From the folder's listing: after a stat of the log, Linux takes a third longer to sync it."""
-    folder, name = os.path.split(path)
+def _identity(path: str) -> tuple[int, int] | None:
+    """Asked again only if the folder has changed: after a stat of the log, a sync takes a third longer."""
     try:
-        changed = os.stat(folder).st_mtime
+        changed = os.stat(os.path.dirname(path)).st_ctime
         # A second change can share the timestamp of a first, so a recent one is not trusted.
-        return (_inodes if abs(time.time() - changed) > 1 else _inodes.__wrapped__)(folder, name, changed)
-    except FileNotFoundError:
-        return {}
+        return (_inodes if abs(time.time() - changed) > 1 else _inodes.__wrapped__)(path, changed)
+    except OSError:
+        return None
 
 
 @lru_cache(maxsize=1)
-def _inodes(folder: str, name: str, changed: float) -> dict[str, int]:
-    with os.scandir(folder) as entries:
-        return {entry.name: entry.inode() for entry in entries if entry.name in (name, f"{name}-wal")}
+def _inodes(path: str, folder_changed: float) -> tuple[int, int]:
+    return os.stat(path).st_ino, os.stat(f"{path}-wal").st_ino
 
 
 def store_unavailable(error: sqlite3.Error) -> SignforError:
