@@ -186,8 +186,8 @@ class Gather(Tool):
         # Not `client.gather`, which acks the answers: this tool only reads.
         request = GatherRequest(self.message_ids, _bounded(self.wait), **_given(self, "quorum"))
         found = await client.call("POST", "/v1/gather", Gathered, request, waits=LONGEST_WAIT)
-        may_answer = len(found.answers) + sum(silence.why not in _FINAL_SILENCES for silence in found.silent)
-        outcome = "met" if found.met else "pending" if may_answer >= found.quorum else "no_answer"
+        may_answer = any(silence.why not in _FINAL_SILENCES for silence in found.silent)
+        outcome = "met" if found.met else "pending" if may_answer else "no_answer"
         return {"outcome": outcome, "notice": NO_AUTHORITY} | _json(found)
 
 
