@@ -31,6 +31,10 @@ class Actor:
     def label(self) -> str:
         return self.name or "the operator"
 
+    def signed(self, remark: str | None) -> str:
+        """Who did something and why, as evidence keeps it."""
+        return f"by {self.label}: {remark}" if remark else f"by {self.label}"
+
     def is_addressee(self, message: Message) -> bool:
         return (
             message.receiver in self.keys

@@ -44,7 +44,6 @@ def _is_news(message: Message, note: Note) -> bool:
         return bool(message.facts & ENDS[kind])
     if kind in _ONCE_PER_RECORD and note.locator:
         return not any(known.kind == kind and known.locator == note.locator for known in message.notes)
-    taken = state.effect in ("consumed", "replied", "completed")
-    if kind == Seen.RESET or (kind == Seen.GONE and taken):
+    if kind == Seen.RESET or (kind == Seen.GONE and state.taken):
         return lifecycle.awaits_reply(message)
-    return not (taken and kind in (Seen.REMEDY_INTENDED, Seen.UNREADABLE))
+    return not (state.taken and kind in (Seen.REMEDY_INTENDED, Seen.UNREADABLE))

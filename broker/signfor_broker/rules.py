@@ -110,6 +110,9 @@ def with_fact(facts: int, kind: Seen) -> int:
     return facts & ~ENDS.get(kind, 0) | 1 << kind
 
 
+_TAKEN = ("consumed", "replied", "completed")
+
+
 class Verdict(NamedTuple):
     transport: Transport
     delivery: Delivery
@@ -120,6 +123,11 @@ class Verdict(NamedTuple):
     """Why someone should look, or ""."""
     final: bool
     """No further look at the receiver could add anything."""
+
+    @property
+    def taken(self) -> bool:
+        """It was consumed, or got further still."""
+        return self.effect in _TAKEN
 
 
 _NEVER_LEFT = bits(Seen.REJECTED, Seen.CANCELLED, Seen.SUPERSEDED, Seen.EXPIRED)
@@ -195,7 +203,7 @@ def verdict(facts: int) -> Verdict:
         # A redraw also empties the box, so an empty box is no proof of consumption.
         effect = "no_staged_residual" if has(Seen.CLEARED) else "unchecked"
 
-    taken = effect in ("consumed", "replied", "completed")
+    taken = effect in _TAKEN
     return Verdict(
         transport,
         delivery,

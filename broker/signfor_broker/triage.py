@@ -36,11 +36,7 @@ class Triage:
             message = tx.find(message_id)
             state = message.verdict
             handed_over = state.transport in ("accepted", "unconfirmed")
-            if (
-                handed_over
-                and not message.deadline
-                and state.effect not in ("consumed", "replied", "completed")
-            ):
+            if handed_over and not message.deadline and not state.taken:
                 tx.edit(message)
                 lifecycle.open_window(message, length, tx.now)
             return message
@@ -48,9 +44,7 @@ class Triage:
         return await self._store.write(reopen)
 
     async def cancel(self, message_id: str, actor: Actor, reason: str) -> Message:
-        message = await self.withdraw(
-            message_id, actor, Note(Seen.CANCELLED, detail=f"by {actor.label}: {reason}")
-        )
+        message = await self.withdraw(message_id, actor, Note(Seen.CANCELLED, detail=actor.signed(reason)))
         state = message.verdict
         if state.transport == "not_sent":
             return message
@@ -98,7 +92,7 @@ class Triage:
                 raise bad_input(
                     f"Message {message.id} needs no attention.", "There is nothing to dismiss.", "conflict"
                 )
-            _dismiss(tx, message, f"by {actor.label}: {reason}")
+            _dismiss(tx, message, actor.signed(reason))
             return message
 
         return await self._store.write(record)
@@ -107,7 +101,7 @@ class Triage:
         self, message_id: str, actor: Actor, to: str | None, reason: str | None
     ) -> tuple[Message, str]:
         """Return the new message, and a warning if the first may have arrived."""
-        why = f"by {actor.label}: {reason}" if reason else f"by {actor.label}"
+        why = actor.signed(reason)
         # Copies are stored in turn, which keeps their order. The slow part, taking back, is not.
         async with self._resending:
             first, new = await self._store_copy(message_id, actor, to, why)
@@ -186,7 +180,7 @@ class Triage:
                     "conflict",
                 )
             if not message.has(Seen.COMPLETED):
-                tx.mark(message, Seen.COMPLETED, f"by {actor.label}: {evidence}")
+                tx.mark(message, Seen.COMPLETED, actor.signed(evidence))
             return message
 
         return await self._store.write(record)

@@ -19,7 +19,7 @@ async def redact(call: Call, id: str, body: RedactRequest) -> Receipt:
     """Erase a message's text and keep its receipt. One that has not left is cancelled."""
     broker = call.broker
     actor = await call.actor()
-    why = f"by {actor.label}: {body.reason}" if body.reason else f"by {actor.label}"
+    why = actor.signed(body.reason)
     # A queue or another host may still give it up.
     await broker.triage.withdraw(id, actor, Note(Seen.CANCELLED, detail=f"{why} (redacted)"))
     message = await redaction.redact(broker.store, broker.search, id, why)

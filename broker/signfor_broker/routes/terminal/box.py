@@ -47,7 +47,7 @@ def place_of(profile: Profile, view: View, message_id: str, typed: Callable[[], 
 
 
 def is_taken(message: Message) -> bool:
-    return message.verdict.effect in ("consumed", "replied", "completed")
+    return message.verdict.taken
 
 
 def was_submitted(message: Message) -> bool:
